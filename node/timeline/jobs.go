@@ -29,28 +29,34 @@ const (
 
 // FindStep answers with a step's checkpoint, or with why it has none.
 func (k *Keeper) FindStep(ctx context.Context, req *nodepb.FindStep) (*nodepb.Reply, error) {
-	v, err := k.look(ctx, req.Ref, req.Step, captureTimeout)
+	v, err := k.look(ctx, req.Ref)
 	if err != nil {
 		return nil, err
 	}
 	answer := reply.Done()
-	i, isStored := v.search(req.Step)
+	i, exists := v.search(req.Step)
 	switch {
 	case slices.ContainsFunc(v.pending, func(s *timelinepb.Step) bool { return s.Number == req.Step }):
 		answer.NoCheckpoint = whyRunning
 		return answer, nil
-	case !isStored:
+	case !exists:
 		answer.NoStep = true
 		return answer, nil
 	}
-	entries, err := k.read(ctx, v.stored[i])
+	if l := k.findLog(v.steps[i].Log); l != nil {
+		if err := l.flushTo(ctx, req.Step, storeWait); err != nil {
+			return nil, err
+		}
+	}
+	clear(v.queued) // the store has the last word on the checkpoint
+	entries, err := k.read(ctx, v, v.steps[i])
 	if err != nil {
 		return nil, err
 	}
 	if answer.NoCheckpoint = v.whyNoCheckpoint(entries[0]); answer.NoCheckpoint != "" {
 		return answer, nil
 	}
-	ref := v.stored[i].Checkpoint(req.Step)
+	ref := v.steps[i].Checkpoint(req.Step)
 	manifest, err := k.cfg.Snapshots.Manifest(ctx, ref)
 	if errors.Is(err, fs.ErrNotExist) {
 		answer.NoCheckpoint = "the store no longer has it"
@@ -115,13 +121,23 @@ func (t *Timeline) isAsOnRecord(record *timelinepb.Timeline) bool {
 
 // measure gives only the position if the store cannot be read.
 func (k *Keeper) measure(ctx context.Context, ref *timelinepb.Ref) *nodepb.Measure {
-	v, err := k.peek(ctx, ref)
-	m := &nodepb.Measure{SandboxId: ref.SandboxId, Epoch: ref.Epoch, Running: v.live != nil, Position: v.position}
-	if err == nil {
+	v := k.newView(ref)
+	if v.live != nil {
+		v.position = v.live.Position()
+	}
+	m := &nodepb.Measure{SandboxId: ref.SandboxId, Epoch: ref.Epoch, Running: v.live != nil}
+	var behind error
+	if l := k.findLog(store.Log{Tenant: ref.GetTenant(), Key: ref.GetTimeline().Own().GetKey()}); l != nil {
+		behind = l.flush(ctx, measureWait)
+	}
+	err := k.list(ctx, v, nil)
+	// A sandbox that runs is measured again, so what the store has by now will do.
+	if err == nil && (behind == nil || v.live != nil) {
 		err = k.addSizes(ctx, v, m)
 	}
+	m.Position = v.position
 	if v.live != nil {
-		v.live.measuredWhole.Store(err == nil)
+		v.live.measuredWhole.Store(err == nil && behind == nil)
 	}
 	return m
 }
@@ -134,14 +150,14 @@ func (k *Keeper) addSizes(ctx context.Context, v *view, m *nodepb.Measure) error
 		return err
 	}
 	var numbers []uint64
-	for _, step := range v.stored {
+	for _, step := range v.steps {
 		numbers = append(numbers, step.Number)
 	}
 	thinning := v.ref.Timeline.Thinning.After(numbers)
 
 	layers := map[string]int64{}
 	var kinds []*nodepb.Saved
-	for _, step := range slices.Backward(v.stored) {
+	for _, step := range slices.Backward(v.steps) {
 		if !thinning.Keeps(step.Number) {
 			continue
 		}

@@ -108,9 +108,11 @@ func (k *Keeper) hold(name store.Log) *log {
 	return k.logs[name]
 }
 
+// release undoes hold, once the store has the log's steps or has been waited for in vain.
 func (k *Keeper) release(l *log) {
-	if l.flush(k.ctx, abandonAfter) != nil && k.ctx.Err() != nil {
-		return
+	ctx, cancel := context.WithTimeout(k.ctx, abandonAfter)
+	defer cancel()
+	for ctx.Err() == nil && l.flush(ctx, abandonAfter) != nil {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -18,8 +18,11 @@ import (
 
 const (
 	// maxUnstored checkpoints may wait for the store. The next waits roomWait for one of those to get there.
-	maxUnstored = 8
-	roomWait    = 10 * time.Second
+	// Both allow for a store's first checkpoint, which brings the template's own layers.
+	maxUnstored = 64
+	roomWait    = 20 * time.Second
+	// storeWait is how long a pause or a rewind waits for a store that is only slow.
+	storeWait = 10 * time.Minute
 	// Once the queue has maxQueuedBytes, steps lose their output and their diffs. At maxQueued they are dropped.
 	maxQueuedBytes = 32 << 20
 	maxQueued      = 10_000
@@ -28,6 +31,7 @@ const (
 
 	entryTimeout = 2 * time.Minute
 	storeRetry   = time.Second
+	failureWait  = 10 * time.Second
 	// abandonAfter is how long the steps of a sandbox that has left the node wait for the store.
 	abandonAfter = time.Hour
 
@@ -38,6 +42,8 @@ const (
 )
 
 const whyBehind = "the store was slow or unreachable at the time"
+
+var errSlow = errors.New("the store is slow")
 
 // A write is a step on its way to the store.
 type write struct {
@@ -81,6 +87,12 @@ func (l *log) skipTo(latest uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.latest = max(l.latest, latest)
+}
+
+func (l *log) queued() []*write {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.queue)
 }
 
 // addStart queues step 0.
@@ -144,7 +156,7 @@ func (l *log) awaitRoom(ctx context.Context) (whyNot string) {
 	case <-ctx.Done():
 		return whyEnded
 	case <-time.After(roomWait):
-		l.setFailure(errors.New("the store is slow"))
+		l.setFailure(errSlow)
 		return whyBehind
 	}
 }
@@ -238,7 +250,7 @@ func (l *log) flush(ctx context.Context, wait time.Duration) error {
 	return l.flushTo(ctx, l.latestNumber(), wait)
 }
 
-// flushTo waits until the store has the steps up to a number.
+// flushTo waits until the store has the steps up to a number. It gives up sooner on a store that keeps failing.
 func (l *log) flushTo(ctx context.Context, number uint64, wait time.Duration) error {
 	l.mu.Lock()
 	var last *write
@@ -252,14 +264,18 @@ func (l *log) flushTo(ctx context.Context, number uint64, wait time.Duration) er
 	if last == nil {
 		return nil
 	}
-	select {
-	case <-last.stored:
-		return nil
-	case <-ctx.Done():
-	case <-time.After(wait):
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	for {
+		select {
+		case <-last.stored:
+			return nil
+		case <-ctx.Done():
+			return errors.New("the timeline's latest steps are still on their way to the store")
+		case <-time.After(failureWait):
+		}
+		if err := l.lastFailure(); err != nil && !errors.Is(err, errSlow) {
+			return fmt.Errorf("the timeline's latest steps are not in the store: %w", err)
+		}
 	}
-	if err := l.lastFailure(); err != nil {
-		return fmt.Errorf("the timeline's latest steps are not in the store: %w", err)
-	}
-	return errors.New("the timeline's latest steps are still on their way to the store")
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"io"
-	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -37,11 +36,7 @@ func (k *Keeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the request names no timeline", http.StatusBadRequest)
 		return
 	}
-	upTo := uint64(math.MaxUint64)
-	if req.Exact {
-		upTo = req.From
-	}
-	v, err := k.look(ctx, req.Ref, upTo, readWait)
+	v, err := k.look(ctx, req.Ref)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
@@ -51,7 +46,7 @@ func (k *Keeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case req.Exact && p.Steps == 0:
 		w.WriteHeader(http.StatusGone) // a node of an earlier release gives 404 for the path
 	case req.Diff:
-		k.serveDiff(ctx, w, p)
+		k.serveDiff(ctx, w, v, p)
 	default:
 		if err := k.writePage(ctx, w, v, p); err != nil {
 			k.cfg.Logger.Warn("reading a timeline", "sandbox", req.Ref.SandboxId, "error", err)
@@ -63,7 +58,7 @@ func (k *Keeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // A page is the steps that a request asks for.
 type page struct {
 	*timelinepb.Page
-	stored  []store.StepRef
+	steps   []store.StepRef
 	pending []*timelinepb.Step
 }
 
@@ -80,9 +75,9 @@ func (v *view) page(req *timelinepb.ReadRequest) page {
 		p.Steps++
 		return true
 	}
-	for _, step := range v.stored {
+	for _, step := range v.steps {
 		if take(step.Number) {
-			p.stored = append(p.stored, step)
+			p.steps = append(p.steps, step)
 		}
 	}
 	for _, step := range v.pending {
@@ -93,12 +88,15 @@ func (v *view) page(req *timelinepb.ReadRequest) page {
 	return p
 }
 
-func (k *Keeper) serveDiff(ctx context.Context, w http.ResponseWriter, p page) {
-	if len(p.stored) == 0 {
+func (k *Keeper) serveDiff(ctx context.Context, w http.ResponseWriter, v *view, p page) {
+	if len(p.steps) == 0 {
 		return // it is still running, and has no diff yet
 	}
 	whole, err := archive.Bounded(ctx, func() (*timelinepb.Whole, error) {
-		return k.cfg.Steps.ReadWhole(ctx, p.stored[0])
+		if queued := v.queued[p.steps[0].Number]; queued != nil {
+			return &timelinepb.Whole{Diff: queued.diff}, nil
+		}
+		return k.cfg.Steps.ReadWhole(ctx, p.steps[0])
 	})
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -112,8 +110,8 @@ func (k *Keeper) writePage(ctx context.Context, to io.Writer, v *view, p page) e
 	w := bufio.NewWriter(to) // which keeps its first error for Flush
 	_, _ = protodelim.MarshalTo(w, p.Page)
 	branch := v.branch()
-	for batch := range slices.Chunk(p.stored, readBatch) {
-		entries, err := k.read(ctx, batch...)
+	for batch := range slices.Chunk(p.steps, readBatch) {
+		entries, err := k.read(ctx, v, batch...)
 		if err != nil {
 			return err
 		}
@@ -128,8 +126,4 @@ func (k *Keeper) writePage(ctx context.Context, to io.Writer, v *view, p page) e
 		_, _ = protodelim.MarshalTo(w, &timelinepb.Shown{Step: step, NoCheckpoint: whyRunning, OnBranch: true})
 	}
 	return w.Flush()
-}
-
-func (k *Keeper) read(ctx context.Context, steps ...store.StepRef) ([]*timelinepb.Entry, error) {
-	return archive.Bounded(ctx, func() ([]*timelinepb.Entry, error) { return k.cfg.Steps.Read(ctx, steps...) })
 }

@@ -215,7 +215,7 @@ func (t *Timeline) positionLocked() *timelinepb.Position {
 }
 
 // Flush returns once the store has all steps so far.
-func (t *Timeline) Flush(ctx context.Context) error { return t.log.flush(ctx, captureTimeout) }
+func (t *Timeline) Flush(ctx context.Context) error { return t.log.flush(ctx, storeWait) }
 
 func progressName(id sandboxes.ID) string { return fmt.Sprintf("%s-%d", id.Sandbox, id.Epoch) }
 

@@ -214,6 +214,7 @@ func TestNumbersNeverRepeat(t *testing.T) {
 		storedtest.Equal(r.T, r.tree(first), "0>1* 1>2* 3>4*")
 
 		r.stop(first)
+		r.keeper.Flush(time.Minute)
 		r.startAgent()
 		second := r.place(2, `position {head: 1 latest: 1} lost: true`)
 		r.add(second, 1)
@@ -234,21 +235,22 @@ func TestAStoreThatIsDownCostsOnlyCheckpoints(t *testing.T) {
 		storedtest.Check(r.T, os.Rename(identity, identity+".away"))
 
 		began := time.Now()
-		r.add(timeline, 20)
+		r.add(timeline, maxUnstored+6)
 		storedtest.Equal(r.T, time.Since(began) <= roomWait, true)
 		storedtest.Equal(r.T, r.pinned.Load(), maxUnstored)
 		storedtest.Equal(r.T, r.ask(&timelinepb.ReadRequest{Ref: refTo(timeline)}).Code, http.StatusServiceUnavailable)
 
 		storedtest.Check(r.T, os.Rename(identity+".away", identity))
 		steps := r.read(refTo(timeline))
-		storedtest.Equal(r.T, len(steps), 21)
+		storedtest.Equal(r.T, len(steps), maxUnstored+7)
 		storedtest.Equal(r.T, steps[maxUnstored].NoCheckpoint, "")
 		storedtest.Equal(r.T, steps[maxUnstored+1].NoCheckpoint, whyBehind)
-		storedtest.Equal(r.T, steps[20].Step.Stdout, "out")
+		storedtest.Equal(r.T, steps[maxUnstored+6].Step.Stdout, "out")
 
+		storedtest.Check(r.T, timeline.Flush(r.Context()))
 		r.refusal.Store(new(errors.New("too large")))
 		r.add(timeline, 1)
-		storedtest.Equal(r.T, r.findStep(refTo(timeline), 22).NoCheckpoint, "it could not be stored: too large")
+		storedtest.Equal(r.T, r.findStep(refTo(timeline), maxUnstored+8).NoCheckpoint, "it could not be stored: too large")
 	})
 }
 

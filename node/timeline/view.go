@@ -3,9 +3,7 @@ package timeline
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
-	"time"
 
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/sandboxes"
@@ -13,17 +11,15 @@ import (
 	"skerry.dev/skerry/proto/timelinepb"
 )
 
-// readWait is how long a read waits for the latest steps to reach the store.
-const readWait = 25 * time.Second
-
 // A view is a timeline at one moment.
 type view struct {
 	ref *timelinepb.Ref
 	// live is nil unless this node runs the sandbox.
 	live     *Timeline
 	position *timelinepb.Position
-	// stored is in order, and begins with step 0 if there is one.
-	stored []store.StepRef
+	// steps are in order, and begin with step 0 if there is one. Those in queued may not be in the store yet.
+	steps  []store.StepRef
+	queued map[uint64]*write
 	// pending are the calls in flight, under the numbers that they will get.
 	pending []*timelinepb.Step
 }
@@ -37,48 +33,80 @@ func (k *Keeper) liveOf(ref *timelinepb.Ref) *Timeline {
 	return Of(c)
 }
 
-// look returns a view that has every call which has ended, up to a step, and the calls in flight.
-func (k *Keeper) look(ctx context.Context, ref *timelinepb.Ref, upTo uint64, wait time.Duration) (*view, error) {
-	v := &view{ref: ref, live: k.liveOf(ref), position: ref.GetTimeline().GetPosition()}
+// look returns a view that has every call which has ended, and the calls in flight. It does not wait
+// for the steps that are on their way from this node to the store.
+func (k *Keeper) look(ctx context.Context, ref *timelinepb.Ref) (*view, error) {
+	v := k.newView(ref)
 	if v.live != nil {
 		v.position, v.pending = v.live.settle(ctx)
 	}
-	return v, k.list(ctx, v, upTo, wait)
-}
-
-// peek is look, but leaves the recorder alone. After an error, the view still has the position.
-func (k *Keeper) peek(ctx context.Context, ref *timelinepb.Ref) (*view, error) {
-	v := &view{ref: ref, live: k.liveOf(ref), position: ref.GetTimeline().GetPosition()}
-	if v.live != nil {
-		v.position = v.live.Position()
-	}
-	return v, k.list(ctx, v, math.MaxUint64, measureWait)
-}
-
-// list gives a view its stored steps, once those up to a number are in the store.
-func (k *Keeper) list(ctx context.Context, v *view, upTo uint64, wait time.Duration) error {
-	ref := v.ref
-	if v.live != nil {
-		upTo = min(upTo, v.position.Latest)
-	}
-	if l := k.findLog(store.Log{Tenant: ref.GetTenant(), Key: ref.GetTimeline().Own().GetKey()}); l != nil {
-		if err := l.flushTo(ctx, upTo, wait); err != nil {
-			return err
+	// The queues are read first, so that a step which is stored meanwhile is not missed.
+	var queued []store.StepRef
+	for _, l := range k.logsOf(ref) {
+		for _, w := range l.queued() {
+			step := store.StepRef{Log: l.name, Number: w.entry.Step.Number, Parent: w.entry.Step.Parent}
+			if ref.Timeline.KeyOf(step.Number) == l.name.Key {
+				v.queued[step.Number] = w
+				queued = append(queued, step)
+			}
 		}
 	}
+	return v, k.list(ctx, v, queued)
+}
+
+func (k *Keeper) newView(ref *timelinepb.Ref) *view {
+	return &view{ref: ref, live: k.liveOf(ref), position: ref.GetTimeline().GetPosition(), queued: map[uint64]*write{}}
+}
+
+// logsOf returns those of a timeline's logs that are open on this node.
+func (k *Keeper) logsOf(ref *timelinepb.Ref) (logs []*log) {
+	for _, part := range ref.GetTimeline().GetLogs() {
+		if l := k.findLog(store.Log{Tenant: ref.Tenant, Key: part.Key}); l != nil {
+			logs = append(logs, l)
+		}
+	}
+	return logs
+}
+
+// list gives a view the steps in the store, and some others.
+func (k *Keeper) list(ctx context.Context, v *view, others []store.StepRef) error {
 	stored, err := archive.Bounded(ctx, func() ([]store.StepRef, error) {
-		return k.cfg.Steps.List(ctx, ref.GetTenant(), ref.GetTimeline())
+		return k.cfg.Steps.List(ctx, v.ref.GetTenant(), v.ref.GetTimeline())
 	})
 	if err != nil {
 		return err
 	}
-	v.stored = stored
+	v.steps = append(stored, others...)
+	slices.SortFunc(v.steps, func(a, b store.StepRef) int { return cmp.Compare(a.Number, b.Number) })
+	v.steps = slices.Compact(v.steps)
 	if v.live != nil {
-		v.stored = slices.DeleteFunc(stored, func(s store.StepRef) bool { return s.Number > v.position.Latest })
+		v.steps = slices.DeleteFunc(v.steps, func(s store.StepRef) bool { return s.Number > v.position.Latest })
 	} else {
 		v.catchUp()
 	}
 	return nil
+}
+
+// read returns the entries of some of a view's steps. It waits until it is known whether each has a checkpoint.
+func (k *Keeper) read(ctx context.Context, v *view, steps ...store.StepRef) ([]*timelinepb.Entry, error) {
+	stored := slices.DeleteFunc(slices.Clone(steps), func(s store.StepRef) bool { return v.queued[s.Number] != nil })
+	entries, err := archive.Bounded(ctx, func() ([]*timelinepb.Entry, error) { return k.cfg.Steps.Read(ctx, stored...) })
+	if err != nil {
+		return nil, err
+	}
+	for i, step := range steps {
+		w := v.queued[step.Number]
+		if w == nil {
+			continue
+		}
+		select {
+		case <-w.taken:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		entries = slices.Insert(entries, i, w.entry)
+	}
+	return entries, nil
 }
 
 // settle returns the copy's position, and the calls that follow it.
@@ -104,10 +132,10 @@ func (t *Timeline) settle(ctx context.Context) (at *timelinepb.Position, pending
 // catchUp is for a sandbox that does not run. It may have made steps since the record last heard of it, and
 // then its state is that of the last, unless it has gone back since.
 func (v *view) catchUp() {
-	if len(v.stored) == 0 {
+	if len(v.steps) == 0 {
 		return
 	}
-	last := v.stored[len(v.stored)-1].Number
+	last := v.steps[len(v.steps)-1].Number
 	switch {
 	case last <= v.position.GetLatest():
 	case v.ref.Timeline.Lost:
@@ -117,9 +145,9 @@ func (v *view) catchUp() {
 	}
 }
 
-// search returns the place of the first stored step with at least that number, and whether it has that one.
+// search returns the place of the first step with at least that number, and whether it has that one.
 func (v *view) search(number uint64) (int, bool) {
-	return slices.BinarySearchFunc(v.stored, number, func(s store.StepRef, n uint64) int {
+	return slices.BinarySearchFunc(v.steps, number, func(s store.StepRef, n uint64) int {
 		return cmp.Compare(s.Number, n)
 	})
 }
@@ -129,7 +157,7 @@ func (v *view) search(number uint64) (int, bool) {
 func (v *view) branch() map[uint64]bool {
 	on := map[uint64]bool{}
 	next := v.position.GetHead()
-	for _, step := range slices.Backward(v.stored) {
+	for _, step := range slices.Backward(v.steps) {
 		if step.Number <= next {
 			on[step.Number] = true
 			next = step.Parent
