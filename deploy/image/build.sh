@@ -35,6 +35,7 @@ mmdebstrap --mode=root --variant=apt --include="$(paste -sd, packages.txt)" \
 	--dpkgopt='path-exclude=/usr/share/doc/*' \
 	--dpkgopt='path-include=/usr/share/doc/*/copyright' \
 	--dpkgopt='path-exclude=/usr/share/fonts/opentype/noto/NotoSerifCJK-*' \
+	--dpkgopt='path-exclude=/usr/bin/*lto-dump*' \
 	--customize-hook="cp -r --no-preserve=all files/. \"\$1\"" \
 	--customize-hook="cp -r '$work/wheels' \"\$1/tmp/wheels\"" \
 	--customize-hook="cp -r '$work/npm/.' \"\$1/usr/local\"" \
