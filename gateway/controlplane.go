@@ -76,6 +76,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 			Router:    s.router,
 			Directory: current,
 			Catalog:   names,
+			Names:     s.names,
 			Images:    templates.NewImages(builds),
 			Network:   network,
 			Locator:   s.locator,
@@ -85,8 +86,8 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 			Metrics:   sandboxes.NewMetrics(cfg.Telemetry, s.router),
 			DigestKey: cfg.Credentials.TokenKey,
 		},
-		history:   history.Handlers{Router: s.router, Nodes: s.nodes},
-		snapshots: snapshots.Handlers{Router: s.router, Catalog: names},
+		history:   history.Handlers{Router: s.router, Names: s.names, Nodes: s.nodes},
+		snapshots: snapshots.Handlers{Router: s.router, Names: s.names, Catalog: names},
 		templates: builds,
 		volumes: volumes.New(volumes.Config{
 			Router:    s.router,

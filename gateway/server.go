@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/gateway/auth"
 	"skerry.dev/skerry/gateway/clientinfo"
 	"skerry.dev/skerry/gateway/hostnames"
+	"skerry.dev/skerry/gateway/names"
 	"skerry.dev/skerry/gateway/nodeclient"
 	"skerry.dev/skerry/gateway/proxy"
 	"skerry.dev/skerry/gateway/router"
@@ -33,6 +34,7 @@ type Server struct {
 	directory *directory.Cache
 	audit     *audit.Log
 	router    *router.Router
+	names     *names.Registry
 	nodes     *nodeclient.Pool
 	guard     *auth.Guard
 	proxy     *proxy.Proxy
@@ -65,6 +67,7 @@ func Start(ctx context.Context, cfg Config, connect identity.Connector) (*Server
 		SandboxDomain: cfg.SandboxDomain,
 	})
 	s.router = router.New(regions, s.directory, cfg.Credentials.Keys.NewID)
+	s.names = &names.Registry{Router: s.router, Federation: s.directory}
 	s.nodes = nodeclient.NewPool(connect)
 	s.self = newSelfLink()
 	s.guard = auth.NewGuard(auth.Config{
@@ -74,6 +77,7 @@ func Start(ctx context.Context, cfg Config, connect identity.Connector) (*Server
 		Audit:      s.audit,
 		ClientIP:   s.locator.ClientIP,
 		Logger:     cfg.Logger,
+		Prepare:    s.resolveName,
 	})
 	s.proxy = proxy.New(proxy.Config{
 		Router:    s.router,

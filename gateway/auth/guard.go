@@ -61,6 +61,8 @@ type Config struct {
 	Audit      AuditLog
 	ClientIP   func(*http.Request) string
 	Logger     *slog.Logger
+	// Prepare, if not nil, is given each request once its caller is known, before the handler.
+	Prepare func(echo.Context) error
 }
 
 // A Guard's Require methods are middleware. It is safe for concurrent use.
@@ -113,6 +115,11 @@ func (g *Guard) require(identify func(echo.Context) error, next echo.HandlerFunc
 	return g.audited(func(c echo.Context) error {
 		if err := identify(c); err != nil {
 			return err
+		}
+		if g.cfg.Prepare != nil {
+			if err := g.cfg.Prepare(c); err != nil {
+				return err
+			}
 		}
 		return next(c)
 	})

@@ -52,7 +52,12 @@ func (s Signature) SignedBytes() int { return len(s.prefix) }
 // HasSigned reports whether a signature was made with a sandbox's access token.
 func (t Tokens) HasSigned(id string, s Signature) bool {
 	return slices.ContainsFunc(t.Keys.TokenKeys(id), func(key []byte) bool {
-		sum := sha256.Sum256([]byte(s.prefix + tokenUnder(key, accessToken, id) + s.suffix))
-		return same(s.value, "v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
+		token := tokenUnder(key, accessToken, id)
+		return s.isMadeWith(token) || s.isMadeWith(WithID(id, token))
 	})
+}
+
+func (s Signature) isMadeWith(token string) bool {
+	sum := sha256.Sum256([]byte(s.prefix + token + s.suffix))
+	return same(s.value, "v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
 }

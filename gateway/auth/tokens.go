@@ -41,7 +41,7 @@ func (t Tokens) Access(id string) string { return t.sign(accessToken, id) }
 
 // IsAccess reports whether a token is a sandbox's access token.
 func (t Tokens) IsAccess(token, id string) bool {
-	return isTokenUnder(t.Keys.TokenKeys(id), token, accessToken, id)
+	return isTokenUnder(t.Keys.TokenKeys(id), strings.TrimPrefix(token, WithID(id, "")), accessToken, id)
 }
 
 // Traffic returns the token for a sandbox's private ports.
@@ -49,7 +49,24 @@ func (t Tokens) Traffic(id string) string { return t.sign(trafficToken, id) }
 
 // IsTraffic reports whether a token is a sandbox's traffic token.
 func (t Tokens) IsTraffic(token, id string) bool {
-	return isTokenUnder(t.Keys.TokenKeys(id), token, trafficToken, id)
+	return isTokenUnder(t.Keys.TokenKeys(id), strings.TrimPrefix(token, WithID(id, "")), trafficToken, id)
+}
+
+// WithID returns the form that a named sandbox's tokens have. A call into a sandbox has no API key,
+// and so no tenant in which to look a name up. Its token has to say which sandbox is meant.
+func WithID(id, token string) string { return id + "." + token }
+
+// IDInToken returns the sandbox that a request's token is for, or "" if no token says. It checks the token.
+func (t Tokens) IDInToken(r *http.Request) string {
+	access := r.Header.Get(api.HeaderAccessToken)
+	if id, _, ok := strings.Cut(access, "."); ok && t.IsAccess(access, id) {
+		return id
+	}
+	traffic := r.Header.Get(api.HeaderTrafficToken)
+	if id, _, ok := strings.Cut(traffic, "."); ok && t.IsTraffic(traffic, id) {
+		return id
+	}
+	return ""
 }
 
 // CheckCall guards a call to a sandbox's daemon or interpreter. A token that is sent has to be

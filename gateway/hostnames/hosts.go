@@ -51,10 +51,12 @@ func (h Hosts) Check(r *http.Request) *api.Error {
 	if host == "api"+h.suffix && strings.HasPrefix(r.URL.Path, "/volumecontent/") { // see VolumeDomain
 		return nil
 	}
-	match := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host))
+	match := matchHost(r)
 	if match == nil {
 		if strings.HasSuffix("."+host, h.suffix) && host != h.api {
-			return api.Errorf(http.StatusNotFound, "this domain has only sandboxes' ports, as PORT-ID.%s", h.sandboxes)
+			return api.Errorf(http.StatusNotFound,
+				"this domain has only sandboxes' ports, as PORT-ID.%s; a sandbox's name does not stand for its ID here",
+				h.sandboxes)
 		}
 		return nil
 	}

@@ -13,6 +13,9 @@ import (
 // sandboxHost matches PORT-ID.DOMAIN, which SDKs use when they have no sandbox URL.
 var sandboxHost = regexp.MustCompile(`^([0-9]{1,5})-([a-z][a-z0-9]{20,35})\.`)
 
+// namedHost matches PORT-NAME.DOMAIN, which E2B's JavaScript SDK uses after it has connected by name.
+var namedHost = regexp.MustCompile(`^([0-9]{1,5})-([a-z0-9][a-z0-9_-]*)\.`)
+
 // daemonRoute matches what E2B's daemon and interpreter have, or may come to have.
 var daemonRoute = regexp.MustCompile(
 	`^/(envs$|metrics$|init$|files/|contexts/|process\.Process/|filesystem\.Filesystem/)`)
@@ -20,12 +23,12 @@ var daemonRoute = regexp.MustCompile(
 // PortVariable stands for a sandbox's port in the host that its servers are shown.
 const PortVariable = "${PORT}"
 
-// A Target is a port of a sandbox. Either part may be missing.
+// A Target is a port of a sandbox. Either part may be missing, and a name may stand for the ID.
 type Target struct{ ID, Port string }
 
 // TargetOf returns what a request is for, or false if that is the control plane.
 func TargetOf(r *http.Request) (Target, bool) {
-	if match := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil {
+	if match := matchHost(r); match != nil {
 		return Target{ID: match[2], Port: match[1]}, true
 	}
 	t := Target{ID: r.Header.Get(api.HeaderSandboxID), Port: r.Header.Get(api.HeaderSandboxPort)}
@@ -33,6 +36,20 @@ func TargetOf(r *http.Request) (Target, bool) {
 		return t, true
 	}
 	return t, t.ID != "" && (!t.IsService() || IsDaemonRoute(r.URL.Path))
+}
+
+// matchHost returns the first label of a sandbox's host with its dot, the port and the sandbox, or else
+// nil. The API's own host may look like PORT-NAME.DOMAIN, so that form needs another sign too.
+func matchHost(r *http.Request) []string {
+	host := strings.ToLower(r.Host)
+	if match := sandboxHost.FindStringSubmatch(host); match != nil {
+		return match
+	}
+	match := namedHost.FindStringSubmatch(host)
+	if match != nil && (Target{Port: match[1]}.IsService() || r.Header.Get(api.HeaderTrafficToken) != "") {
+		return match
+	}
+	return nil
 }
 
 // IsService reports whether the target is the guest's daemon or interpreter, and not a

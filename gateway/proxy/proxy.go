@@ -58,6 +58,14 @@ func IsDialogue(r *http.Request) bool {
 
 // Serve carries a request into a sandbox, if it has the right to go there.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, t hostnames.Target) {
+	if p.isName(t.ID) && (!t.IsService() || !isSigned(r)) {
+		var refusal *api.Error
+		t.ID, refusal = p.findNamed(r, t.ID)
+		if refusal != nil {
+			refusal.Write(w)
+			return
+		}
+	}
 	if !t.IsService() {
 		p.servePort(w, r, t)
 		return

@@ -39,6 +39,9 @@ func (p *Proxy) signerOf(r *http.Request, named string) (string, *api.Error) {
 	if named == "" {
 		return p.signers.find(r.Context(), signature)
 	}
+	if p.isName(named) {
+		return p.findNamedSigner(r, named, signature)
+	}
 	if refusal := p.checkID(named); refusal != nil {
 		return "", refusal
 	}

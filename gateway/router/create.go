@@ -44,6 +44,18 @@ type Created struct {
 // Create makes a sandbox in the first of the candidates that can, and confirms it. It sets the
 // request's Id, LastResort and OnlyWithImage.
 func (r *Router) Create(ctx context.Context, req *schedulerpb.CreateRequest, candidates []*Region) (Created, error) {
+	made, err := r.CreateUnconfirmed(ctx, req, candidates)
+	if err != nil {
+		return Created{}, err
+	}
+	made.Region.Confirm(made.Reply.Sandbox.Id)
+	return made, nil
+}
+
+// CreateUnconfirmed is Create, for a caller that has a step to take before it confirms the sandbox.
+func (r *Router) CreateUnconfirmed(
+	ctx context.Context, req *schedulerpb.CreateRequest, candidates []*Region,
+) (Created, error) {
 	select {
 	case r.creates <- struct{}{}:
 		defer func() { <-r.creates }()
@@ -65,7 +77,6 @@ func (r *Router) Create(ctx context.Context, req *schedulerpb.CreateRequest, can
 		return Created{}, err // nobody is left to give it to, so it is not confirmed
 	}
 	r.Routes.Remember(reply.Sandbox.Id, reply.Route)
-	region.Confirm(reply.Sandbox.Id)
 	return Created{Reply: reply, Region: region, FirstChoice: candidates[0]}, nil
 }
 

@@ -21,6 +21,8 @@ const (
 	HeaderRuntime  = "Skerry-Runtime"
 	// HeaderPool is PoolBypass in a create or a resume, and PoolHit or PoolMiss in its answer.
 	HeaderPool = "Skerry-Pool"
+	// HeaderExisted is "true" in the answer to a create whose name belonged to a sandbox already.
+	HeaderExisted = "Skerry-Existed"
 	// HeaderStoredBytes is what a pause or a snapshot added to the store.
 	HeaderStoredBytes = "Skerry-Stored-Bytes"
 	// HeaderOutputOffset asks for a command's output from there on, and says where it starts.
@@ -44,6 +46,7 @@ const (
 	MetadataDurable = "skerry.durable"
 	MetadataRewind  = "skerry.rewind"
 	MetadataImage   = "skerry.image" // an image's reference, to start from in place of a template
+	MetadataName    = "skerry.name"  // stands for the sandbox's ID, within its tenant
 	// These are for clients that cannot send the fields of the same names.
 	MetadataCPUCount = "skerry.cpuCount"
 	MetadataMemoryMB = "skerry.memoryMB"

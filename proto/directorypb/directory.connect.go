@@ -42,12 +42,20 @@ const (
 	FederationApplyProcedure = "/skerry.directory.v1.Federation/Apply"
 	// FederationGetRegistryProcedure is the fully-qualified name of the Federation's GetRegistry RPC.
 	FederationGetRegistryProcedure = "/skerry.directory.v1.Federation/GetRegistry"
+	// FederationFindNameProcedure is the fully-qualified name of the Federation's FindName RPC.
+	FederationFindNameProcedure = "/skerry.directory.v1.Federation/FindName"
+	// FederationSetNameProcedure is the fully-qualified name of the Federation's SetName RPC.
+	FederationSetNameProcedure = "/skerry.directory.v1.Federation/SetName"
 	// FederationRenewProcedure is the fully-qualified name of the Federation's Renew RPC.
 	FederationRenewProcedure = "/skerry.directory.v1.Federation/Renew"
 	// FederationRetitleProcedure is the fully-qualified name of the Federation's Retitle RPC.
 	FederationRetitleProcedure = "/skerry.directory.v1.Federation/Retitle"
 	// FederationGetTitlesProcedure is the fully-qualified name of the Federation's GetTitles RPC.
 	FederationGetTitlesProcedure = "/skerry.directory.v1.Federation/GetTitles"
+	// FederationListNamesProcedure is the fully-qualified name of the Federation's ListNames RPC.
+	FederationListNamesProcedure = "/skerry.directory.v1.Federation/ListNames"
+	// FederationDropNamesProcedure is the fully-qualified name of the Federation's DropNames RPC.
+	FederationDropNamesProcedure = "/skerry.directory.v1.Federation/DropNames"
 )
 
 // FederationClient is a client for the skerry.directory.v1.Federation service.
@@ -61,6 +69,11 @@ type FederationClient interface {
 	Apply(context.Context, *Change) (*Directory, error)
 	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
+	// FindName is for gateways. The answer includes every change that has been acknowledged.
+	FindName(context.Context, *FindNameRequest) (*FindNameResponse, error)
+	// SetName is for gateways. It changes a name record by compare-and-swap, and returns the record
+	// as it is afterwards, changed or not.
+	SetName(context.Context, *SetNameRequest) (*FindNameResponse, error)
 	// Renew grants the caller's region its lease. The region counts the lease from when it sent
 	// the request.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
@@ -70,6 +83,11 @@ type FederationClient interface {
 	// GetTitles returns the ownership records of the sandboxes that have one. The answer includes
 	// every change that has been acknowledged.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
+	// ListNames returns the name records of sandboxes that were born in the region. If there are
+	// many, it returns a random part of them.
+	ListNames(context.Context, *ListNamesRequest) (*NameRecords, error)
+	// DropNames deletes those of the records that still name the same sandbox.
+	DropNames(context.Context, *NameRecords) (*DropNamesResponse, error)
 }
 
 // NewFederationClient constructs a client for the skerry.directory.v1.Federation service. By
@@ -107,6 +125,18 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(federationMethods.ByName("GetRegistry")),
 			connect.WithClientOptions(opts...),
 		),
+		findName: connect.NewClient[FindNameRequest, FindNameResponse](
+			httpClient,
+			baseURL+FederationFindNameProcedure,
+			connect.WithSchema(federationMethods.ByName("FindName")),
+			connect.WithClientOptions(opts...),
+		),
+		setName: connect.NewClient[SetNameRequest, FindNameResponse](
+			httpClient,
+			baseURL+FederationSetNameProcedure,
+			connect.WithSchema(federationMethods.ByName("SetName")),
+			connect.WithClientOptions(opts...),
+		),
 		renew: connect.NewClient[RenewRequest, RenewResponse](
 			httpClient,
 			baseURL+FederationRenewProcedure,
@@ -125,6 +155,18 @@ func NewFederationClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(federationMethods.ByName("GetTitles")),
 			connect.WithClientOptions(opts...),
 		),
+		listNames: connect.NewClient[ListNamesRequest, NameRecords](
+			httpClient,
+			baseURL+FederationListNamesProcedure,
+			connect.WithSchema(federationMethods.ByName("ListNames")),
+			connect.WithClientOptions(opts...),
+		),
+		dropNames: connect.NewClient[NameRecords, DropNamesResponse](
+			httpClient,
+			baseURL+FederationDropNamesProcedure,
+			connect.WithSchema(federationMethods.ByName("DropNames")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -134,9 +176,13 @@ type federationClient struct {
 	commit      *connect.Client[CommitRequest, WatchResponse]
 	apply       *connect.Client[Change, Directory]
 	getRegistry *connect.Client[GetRegistryRequest, joinpb.Registry]
+	findName    *connect.Client[FindNameRequest, FindNameResponse]
+	setName     *connect.Client[SetNameRequest, FindNameResponse]
 	renew       *connect.Client[RenewRequest, RenewResponse]
 	retitle     *connect.Client[OwnershipChange, Ownership]
 	getTitles   *connect.Client[GetOwnershipsRequest, GetOwnershipsResponse]
+	listNames   *connect.Client[ListNamesRequest, NameRecords]
+	dropNames   *connect.Client[NameRecords, DropNamesResponse]
 }
 
 // Watch calls skerry.directory.v1.Federation.Watch.
@@ -175,6 +221,24 @@ func (c *federationClient) GetRegistry(ctx context.Context, req *GetRegistryRequ
 	return nil, err
 }
 
+// FindName calls skerry.directory.v1.Federation.FindName.
+func (c *federationClient) FindName(ctx context.Context, req *FindNameRequest) (*FindNameResponse, error) {
+	response, err := c.findName.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SetName calls skerry.directory.v1.Federation.SetName.
+func (c *federationClient) SetName(ctx context.Context, req *SetNameRequest) (*FindNameResponse, error) {
+	response, err := c.setName.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Renew calls skerry.directory.v1.Federation.Renew.
 func (c *federationClient) Renew(ctx context.Context, req *RenewRequest) (*RenewResponse, error) {
 	response, err := c.renew.CallUnary(ctx, connect.NewRequest(req))
@@ -202,6 +266,24 @@ func (c *federationClient) GetTitles(ctx context.Context, req *GetOwnershipsRequ
 	return nil, err
 }
 
+// ListNames calls skerry.directory.v1.Federation.ListNames.
+func (c *federationClient) ListNames(ctx context.Context, req *ListNamesRequest) (*NameRecords, error) {
+	response, err := c.listNames.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DropNames calls skerry.directory.v1.Federation.DropNames.
+func (c *federationClient) DropNames(ctx context.Context, req *NameRecords) (*DropNamesResponse, error) {
+	response, err := c.dropNames.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // FederationHandler is an implementation of the skerry.directory.v1.Federation service.
 type FederationHandler interface {
 	// Watch returns the directory once it is newer than the caller's, or nothing
@@ -213,6 +295,11 @@ type FederationHandler interface {
 	Apply(context.Context, *Change) (*Directory, error)
 	// GetRegistry is for gateways. The answer leaves out the authority's key.
 	GetRegistry(context.Context, *GetRegistryRequest) (*joinpb.Registry, error)
+	// FindName is for gateways. The answer includes every change that has been acknowledged.
+	FindName(context.Context, *FindNameRequest) (*FindNameResponse, error)
+	// SetName is for gateways. It changes a name record by compare-and-swap, and returns the record
+	// as it is afterwards, changed or not.
+	SetName(context.Context, *SetNameRequest) (*FindNameResponse, error)
 	// Renew grants the caller's region its lease. The region counts the lease from when it sent
 	// the request.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
@@ -222,6 +309,11 @@ type FederationHandler interface {
 	// GetTitles returns the ownership records of the sandboxes that have one. The answer includes
 	// every change that has been acknowledged.
 	GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error)
+	// ListNames returns the name records of sandboxes that were born in the region. If there are
+	// many, it returns a random part of them.
+	ListNames(context.Context, *ListNamesRequest) (*NameRecords, error)
+	// DropNames deletes those of the records that still name the same sandbox.
+	DropNames(context.Context, *NameRecords) (*DropNamesResponse, error)
 }
 
 // NewFederationHandler builds an HTTP handler from the service implementation. It returns the path
@@ -255,6 +347,18 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(federationMethods.ByName("GetRegistry")),
 		connect.WithHandlerOptions(opts...),
 	)
+	federationFindNameHandler := connect.NewUnaryHandlerSimple(
+		FederationFindNameProcedure,
+		svc.FindName,
+		connect.WithSchema(federationMethods.ByName("FindName")),
+		connect.WithHandlerOptions(opts...),
+	)
+	federationSetNameHandler := connect.NewUnaryHandlerSimple(
+		FederationSetNameProcedure,
+		svc.SetName,
+		connect.WithSchema(federationMethods.ByName("SetName")),
+		connect.WithHandlerOptions(opts...),
+	)
 	federationRenewHandler := connect.NewUnaryHandlerSimple(
 		FederationRenewProcedure,
 		svc.Renew,
@@ -273,6 +377,18 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(federationMethods.ByName("GetTitles")),
 		connect.WithHandlerOptions(opts...),
 	)
+	federationListNamesHandler := connect.NewUnaryHandlerSimple(
+		FederationListNamesProcedure,
+		svc.ListNames,
+		connect.WithSchema(federationMethods.ByName("ListNames")),
+		connect.WithHandlerOptions(opts...),
+	)
+	federationDropNamesHandler := connect.NewUnaryHandlerSimple(
+		FederationDropNamesProcedure,
+		svc.DropNames,
+		connect.WithSchema(federationMethods.ByName("DropNames")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/skerry.directory.v1.Federation/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case FederationWatchProcedure:
@@ -283,12 +399,20 @@ func NewFederationHandler(svc FederationHandler, opts ...connect.HandlerOption) 
 			federationApplyHandler.ServeHTTP(w, r)
 		case FederationGetRegistryProcedure:
 			federationGetRegistryHandler.ServeHTTP(w, r)
+		case FederationFindNameProcedure:
+			federationFindNameHandler.ServeHTTP(w, r)
+		case FederationSetNameProcedure:
+			federationSetNameHandler.ServeHTTP(w, r)
 		case FederationRenewProcedure:
 			federationRenewHandler.ServeHTTP(w, r)
 		case FederationRetitleProcedure:
 			federationRetitleHandler.ServeHTTP(w, r)
 		case FederationGetTitlesProcedure:
 			federationGetTitlesHandler.ServeHTTP(w, r)
+		case FederationListNamesProcedure:
+			federationListNamesHandler.ServeHTTP(w, r)
+		case FederationDropNamesProcedure:
+			federationDropNamesHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -314,6 +438,14 @@ func (UnimplementedFederationHandler) GetRegistry(context.Context, *GetRegistryR
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.GetRegistry is not implemented"))
 }
 
+func (UnimplementedFederationHandler) FindName(context.Context, *FindNameRequest) (*FindNameResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.FindName is not implemented"))
+}
+
+func (UnimplementedFederationHandler) SetName(context.Context, *SetNameRequest) (*FindNameResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.SetName is not implemented"))
+}
+
 func (UnimplementedFederationHandler) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.Renew is not implemented"))
 }
@@ -324,4 +456,12 @@ func (UnimplementedFederationHandler) Retitle(context.Context, *OwnershipChange)
 
 func (UnimplementedFederationHandler) GetTitles(context.Context, *GetOwnershipsRequest) (*GetOwnershipsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.GetTitles is not implemented"))
+}
+
+func (UnimplementedFederationHandler) ListNames(context.Context, *ListNamesRequest) (*NameRecords, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.ListNames is not implemented"))
+}
+
+func (UnimplementedFederationHandler) DropNames(context.Context, *NameRecords) (*DropNamesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.directory.v1.Federation.DropNames is not implemented"))
 }

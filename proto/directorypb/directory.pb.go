@@ -80,7 +80,357 @@ func (x Build_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Build_State.Descriptor instead.
 func (Build_State) EnumDescriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{28, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35, 0}
+}
+
+// NameRecords say which sandbox was last given each name. A key is what NameKey returns, and
+// a value is a sandbox's ID.
+type NameRecords struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           map[string]string      `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NameRecords) Reset() {
+	*x = NameRecords{}
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NameRecords) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NameRecords) ProtoMessage() {}
+
+func (x *NameRecords) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NameRecords.ProtoReflect.Descriptor instead.
+func (*NameRecords) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *NameRecords) GetIds() map[string]string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type FindNameRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// If not empty, the caller wants to create a sandbox of that name, and this is its own random
+	// word. It is given the turn to do so if the record is as in ended, and nobody else has the turn.
+	Creator string `protobuf:"bytes,2,opt,name=creator,proto3" json:"creator,omitempty"`
+	// The sandbox in the record, which the caller has found to have ended. Empty for no record.
+	Ended         string `protobuf:"bytes,3,opt,name=ended,proto3" json:"ended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindNameRequest) Reset() {
+	*x = FindNameRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindNameRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindNameRequest) ProtoMessage() {}
+
+func (x *FindNameRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindNameRequest.ProtoReflect.Descriptor instead.
+func (*FindNameRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FindNameRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *FindNameRequest) GetCreator() string {
+	if x != nil {
+		return x.Creator
+	}
+	return ""
+}
+
+func (x *FindNameRequest) GetEnded() string {
+	if x != nil {
+		return x.Ended
+	}
+	return ""
+}
+
+type FindNameResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if there is no record.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Another creator has the turn. Ask again.
+	Wait          bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindNameResponse) Reset() {
+	*x = FindNameResponse{}
+	mi := &file_directorypb_directory_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindNameResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindNameResponse) ProtoMessage() {}
+
+func (x *FindNameResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindNameResponse.ProtoReflect.Descriptor instead.
+func (*FindNameResponse) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *FindNameResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *FindNameResponse) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type SetNameRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If its id is empty, the record stays as it is.
+	Change *NameChange `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	// This creator's turn ends.
+	Creator       string `protobuf:"bytes,2,opt,name=creator,proto3" json:"creator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetNameRequest) Reset() {
+	*x = SetNameRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetNameRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetNameRequest) ProtoMessage() {}
+
+func (x *SetNameRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetNameRequest.ProtoReflect.Descriptor instead.
+func (*SetNameRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SetNameRequest) GetChange() *NameChange {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *SetNameRequest) GetCreator() string {
+	if x != nil {
+		return x.Creator
+	}
+	return ""
+}
+
+// NameChange gives a name to a sandbox, unless the record names another than ended.
+type NameChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Ended         string                 `protobuf:"bytes,2,opt,name=ended,proto3" json:"ended,omitempty"`
+	Id            string                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NameChange) Reset() {
+	*x = NameChange{}
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NameChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NameChange) ProtoMessage() {}
+
+func (x *NameChange) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NameChange.ProtoReflect.Descriptor instead.
+func (*NameChange) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *NameChange) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *NameChange) GetEnded() string {
+	if x != nil {
+		return x.Ended
+	}
+	return ""
+}
+
+func (x *NameChange) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ListNamesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNamesRequest) Reset() {
+	*x = ListNamesRequest{}
+	mi := &file_directorypb_directory_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNamesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNamesRequest) ProtoMessage() {}
+
+func (x *ListNamesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNamesRequest.ProtoReflect.Descriptor instead.
+func (*ListNamesRequest) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+}
+
+type DropNamesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropNamesResponse) Reset() {
+	*x = DropNamesResponse{}
+	mi := &file_directorypb_directory_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropNamesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropNamesResponse) ProtoMessage() {}
+
+func (x *DropNamesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropNamesResponse.ProtoReflect.Descriptor instead.
+func (*DropNamesResponse) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
 }
 
 type GetRegistryRequest struct {
@@ -91,7 +441,7 @@ type GetRegistryRequest struct {
 
 func (x *GetRegistryRequest) Reset() {
 	*x = GetRegistryRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -103,7 +453,7 @@ func (x *GetRegistryRequest) String() string {
 func (*GetRegistryRequest) ProtoMessage() {}
 
 func (x *GetRegistryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[0]
+	mi := &file_directorypb_directory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -116,7 +466,7 @@ func (x *GetRegistryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRegistryRequest.ProtoReflect.Descriptor instead.
 func (*GetRegistryRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
 }
 
 type RenewRequest struct {
@@ -127,7 +477,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -139,7 +489,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[1]
+	mi := &file_directorypb_directory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -152,7 +502,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{1}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
 }
 
 type RenewResponse struct {
@@ -166,7 +516,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -178,7 +528,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[2]
+	mi := &file_directorypb_directory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -191,7 +541,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{2}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RenewResponse) GetGeneration() uint64 {
@@ -210,7 +560,7 @@ type GetOwnershipsRequest struct {
 
 func (x *GetOwnershipsRequest) Reset() {
 	*x = GetOwnershipsRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +572,7 @@ func (x *GetOwnershipsRequest) String() string {
 func (*GetOwnershipsRequest) ProtoMessage() {}
 
 func (x *GetOwnershipsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[3]
+	mi := &file_directorypb_directory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +585,7 @@ func (x *GetOwnershipsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOwnershipsRequest.ProtoReflect.Descriptor instead.
 func (*GetOwnershipsRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{3}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetOwnershipsRequest) GetIds() []string {
@@ -255,7 +605,7 @@ type GetOwnershipsResponse struct {
 
 func (x *GetOwnershipsResponse) Reset() {
 	*x = GetOwnershipsResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -267,7 +617,7 @@ func (x *GetOwnershipsResponse) String() string {
 func (*GetOwnershipsResponse) ProtoMessage() {}
 
 func (x *GetOwnershipsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[4]
+	mi := &file_directorypb_directory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -280,7 +630,7 @@ func (x *GetOwnershipsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOwnershipsResponse.ProtoReflect.Descriptor instead.
 func (*GetOwnershipsResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{4}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetOwnershipsResponse) GetOwnerships() map[string]*Ownership {
@@ -308,7 +658,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +670,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[5]
+	mi := &file_directorypb_directory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -333,7 +683,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{5}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Ownership) GetOwner() string {
@@ -382,7 +732,7 @@ type OwnershipChange struct {
 
 func (x *OwnershipChange) Reset() {
 	*x = OwnershipChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +744,7 @@ func (x *OwnershipChange) String() string {
 func (*OwnershipChange) ProtoMessage() {}
 
 func (x *OwnershipChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[6]
+	mi := &file_directorypb_directory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +757,7 @@ func (x *OwnershipChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnershipChange.ProtoReflect.Descriptor instead.
 func (*OwnershipChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{6}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *OwnershipChange) GetId() string {
@@ -459,7 +809,7 @@ type LeaseStatus struct {
 
 func (x *LeaseStatus) Reset() {
 	*x = LeaseStatus{}
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +821,7 @@ func (x *LeaseStatus) String() string {
 func (*LeaseStatus) ProtoMessage() {}
 
 func (x *LeaseStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[7]
+	mi := &file_directorypb_directory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +834,7 @@ func (x *LeaseStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseStatus.ProtoReflect.Descriptor instead.
 func (*LeaseStatus) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{7}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LeaseStatus) GetGeneration() uint64 {
@@ -515,7 +865,7 @@ type ForceTakeover struct {
 
 func (x *ForceTakeover) Reset() {
 	*x = ForceTakeover{}
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +877,7 @@ func (x *ForceTakeover) String() string {
 func (*ForceTakeover) ProtoMessage() {}
 
 func (x *ForceTakeover) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[8]
+	mi := &file_directorypb_directory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +890,7 @@ func (x *ForceTakeover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForceTakeover.ProtoReflect.Descriptor instead.
 func (*ForceTakeover) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{8}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ForceTakeover) GetFrom() string {
@@ -570,7 +920,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +932,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[9]
+	mi := &file_directorypb_directory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +945,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{9}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchRequest) GetVersion() uint64 {
@@ -630,7 +980,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +992,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[10]
+	mi := &file_directorypb_directory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +1005,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{10}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CommitRequest) GetChange() *Change {
@@ -686,7 +1036,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +1048,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[11]
+	mi := &file_directorypb_directory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +1061,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{11}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchResponse) GetDirectory() *Directory {
@@ -765,7 +1115,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +1127,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[12]
+	mi := &file_directorypb_directory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +1140,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{12}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Delta) GetFormat() uint32 {
@@ -917,13 +1267,15 @@ type Directory struct {
 	// This is set only in a large Change, in place of own_templates. It is a Directory with only
 	// those, in zstd.
 	PackedTemplates []byte `protobuf:"bytes,91,opt,name=packed_templates,json=packedTemplates,proto3" json:"packed_templates,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// As in NameRecords. This is set only in Raft's snapshots.
+	Names         map[string]string `protobuf:"bytes,200,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1287,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[13]
+	mi := &file_directorypb_directory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1300,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{13}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Directory) GetFormat() uint32 {
@@ -1091,6 +1443,13 @@ func (x *Directory) GetPackedTemplates() []byte {
 	return nil
 }
 
+func (x *Directory) GetNames() map[string]string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
 // Removal removes one member, or a region with all of its members. A scheduler is locked out
 // only after it has left its Raft groups, because they may need its vote to let it leave.
 type Removal struct {
@@ -1111,7 +1470,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1482,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[14]
+	mi := &file_directorypb_directory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1495,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{14}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Removal) GetRole() string {
@@ -1204,7 +1563,7 @@ type Tenant struct {
 
 func (x *Tenant) Reset() {
 	*x = Tenant{}
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1575,7 @@ func (x *Tenant) String() string {
 func (*Tenant) ProtoMessage() {}
 
 func (x *Tenant) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[15]
+	mi := &file_directorypb_directory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1588,7 @@ func (x *Tenant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
 func (*Tenant) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{15}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Tenant) GetId() string {
@@ -1312,7 +1671,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1683,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[16]
+	mi := &file_directorypb_directory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1696,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{16}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Secret) GetId() string {
@@ -1413,7 +1772,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1784,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[17]
+	mi := &file_directorypb_directory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1797,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{17}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Key) GetId() string {
@@ -1509,7 +1868,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1880,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[18]
+	mi := &file_directorypb_directory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1893,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{18}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Region) GetName() string {
@@ -1597,7 +1956,7 @@ type AddScheduler struct {
 
 func (x *AddScheduler) Reset() {
 	*x = AddScheduler{}
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1968,7 @@ func (x *AddScheduler) String() string {
 func (*AddScheduler) ProtoMessage() {}
 
 func (x *AddScheduler) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[19]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1981,7 @@ func (x *AddScheduler) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddScheduler.ProtoReflect.Descriptor instead.
 func (*AddScheduler) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{19}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AddScheduler) GetRegion() string {
@@ -1651,7 +2010,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +2022,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[20]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +2035,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{20}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Settle) GetRegion() string {
@@ -1702,7 +2061,7 @@ type Members struct {
 
 func (x *Members) Reset() {
 	*x = Members{}
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +2073,7 @@ func (x *Members) String() string {
 func (*Members) ProtoMessage() {}
 
 func (x *Members) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[21]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +2086,7 @@ func (x *Members) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Members.ProtoReflect.Descriptor instead.
 func (*Members) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{21}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Members) GetMembers() []*Member {
@@ -1749,7 +2108,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +2120,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[22]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +2133,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{22}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Member) GetName() string {
@@ -1811,7 +2170,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +2182,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[23]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +2195,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{23}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Template) GetId() string {
@@ -1877,7 +2236,7 @@ type MachineSpec struct {
 
 func (x *MachineSpec) Reset() {
 	*x = MachineSpec{}
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +2248,7 @@ func (x *MachineSpec) String() string {
 func (*MachineSpec) ProtoMessage() {}
 
 func (x *MachineSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +2261,7 @@ func (x *MachineSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineSpec.ProtoReflect.Descriptor instead.
 func (*MachineSpec) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *MachineSpec) GetCpus() uint32 {
@@ -1958,7 +2317,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2329,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2342,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Image) GetTenant() string {
@@ -2021,7 +2380,7 @@ type OwnTemplate struct {
 
 func (x *OwnTemplate) Reset() {
 	*x = OwnTemplate{}
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2033,7 +2392,7 @@ func (x *OwnTemplate) String() string {
 func (*OwnTemplate) ProtoMessage() {}
 
 func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2046,7 +2405,7 @@ func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnTemplate.ProtoReflect.Descriptor instead.
 func (*OwnTemplate) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *OwnTemplate) GetTenant() string {
@@ -2115,7 +2474,7 @@ type Tag struct {
 
 func (x *Tag) Reset() {
 	*x = Tag{}
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2486,7 @@ func (x *Tag) String() string {
 func (*Tag) ProtoMessage() {}
 
 func (x *Tag) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2499,7 @@ func (x *Tag) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tag.ProtoReflect.Descriptor instead.
 func (*Tag) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Tag) GetBuildId() string {
@@ -2193,7 +2552,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2564,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2577,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Build) GetId() string {
@@ -2365,7 +2724,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2736,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2749,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Outcome) GetFailure() string {
@@ -2461,7 +2820,7 @@ type ImageLayer struct {
 
 func (x *ImageLayer) Reset() {
 	*x = ImageLayer{}
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2832,7 @@ func (x *ImageLayer) String() string {
 func (*ImageLayer) ProtoMessage() {}
 
 func (x *ImageLayer) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2845,7 @@ func (x *ImageLayer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageLayer.ProtoReflect.Descriptor instead.
 func (*ImageLayer) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ImageLayer) GetId() uint64 {
@@ -2533,7 +2892,7 @@ type TemplateChange struct {
 
 func (x *TemplateChange) Reset() {
 	*x = TemplateChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2545,7 +2904,7 @@ func (x *TemplateChange) String() string {
 func (*TemplateChange) ProtoMessage() {}
 
 func (x *TemplateChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2558,7 +2917,7 @@ func (x *TemplateChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
 func (*TemplateChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TemplateChange) GetTenant() string {
@@ -2752,7 +3111,7 @@ type TemplateLimits struct {
 
 func (x *TemplateLimits) Reset() {
 	*x = TemplateLimits{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2764,7 +3123,7 @@ func (x *TemplateLimits) String() string {
 func (*TemplateLimits) ProtoMessage() {}
 
 func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2777,7 +3136,7 @@ func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateLimits.ProtoReflect.Descriptor instead.
 func (*TemplateLimits) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *TemplateLimits) GetTenantTemplates() uint32 {
@@ -2810,7 +3169,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2822,7 +3181,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2835,7 +3194,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Tags) GetTags() []string {
@@ -2885,6 +3244,8 @@ type Change struct {
 	//	*Change_DepositKeys
 	//	*Change_Reseal
 	//	*Change_CatchUp
+	//	*Change_SetName
+	//	*Change_DropNames
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2892,7 +3253,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2904,7 +3265,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3278,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -3240,6 +3601,24 @@ func (x *Change) GetCatchUp() *CatchUp {
 	return nil
 }
 
+func (x *Change) GetSetName() *NameChange {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_SetName); ok {
+			return x.SetName
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetDropNames() *NameRecords {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_DropNames); ok {
+			return x.DropNames
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -3396,6 +3775,15 @@ type Change_CatchUp struct {
 	CatchUp *CatchUp `protobuf:"bytes,54,opt,name=catch_up,json=catchUp,proto3,oneof"`
 }
 
+type Change_SetName struct {
+	// Only the federation's leader makes these two.
+	SetName *NameChange `protobuf:"bytes,200,opt,name=set_name,json=setName,proto3,oneof"`
+}
+
+type Change_DropNames struct {
+	DropNames *NameRecords `protobuf:"bytes,201,opt,name=drop_names,json=dropNames,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -3464,6 +3852,10 @@ func (*Change_Reseal) isChange_Kind() {}
 
 func (*Change_CatchUp) isChange_Kind() {}
 
+func (*Change_SetName) isChange_Kind() {}
+
+func (*Change_DropNames) isChange_Kind() {}
+
 // CatchUp quarantines a federation that was started from an old copy of its log.
 type CatchUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3479,7 +3871,7 @@ type CatchUp struct {
 
 func (x *CatchUp) Reset() {
 	*x = CatchUp{}
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3491,7 +3883,7 @@ func (x *CatchUp) String() string {
 func (*CatchUp) ProtoMessage() {}
 
 func (x *CatchUp) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3504,7 +3896,7 @@ func (x *CatchUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
 func (*CatchUp) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CatchUp) GetLater() *Directory {
@@ -3531,7 +3923,7 @@ type Resealing struct {
 
 func (x *Resealing) Reset() {
 	*x = Resealing{}
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3935,7 @@ func (x *Resealing) String() string {
 func (*Resealing) ProtoMessage() {}
 
 func (x *Resealing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3948,7 @@ func (x *Resealing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
 func (*Resealing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Resealing) GetValues() []*Resealing_Value {
@@ -3578,7 +3970,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3590,7 +3982,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3603,7 +3995,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -3632,7 +4024,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3644,7 +4036,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3657,7 +4049,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -3688,7 +4080,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[39]
+	mi := &file_directorypb_directory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +4092,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[39]
+	mi := &file_directorypb_directory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +4105,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{39}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Reissue) GetOwnerships() map[string]*Ownership {
@@ -3742,7 +4134,7 @@ type Delta_Removed struct {
 
 func (x *Delta_Removed) Reset() {
 	*x = Delta_Removed{}
-	mi := &file_directorypb_directory_proto_msgTypes[41]
+	mi := &file_directorypb_directory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3754,7 +4146,7 @@ func (x *Delta_Removed) String() string {
 func (*Delta_Removed) ProtoMessage() {}
 
 func (x *Delta_Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[41]
+	mi := &file_directorypb_directory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3767,7 +4159,7 @@ func (x *Delta_Removed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta_Removed.ProtoReflect.Descriptor instead.
 func (*Delta_Removed) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{12, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Delta_Removed) GetField() uint32 {
@@ -3797,7 +4189,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[54]
+	mi := &file_directorypb_directory_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3809,7 +4201,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[54]
+	mi := &file_directorypb_directory_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3822,7 +4214,7 @@ func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
 func (*Resealing_Value) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{36, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{43, 0}
 }
 
 func (x *Resealing_Value) GetKey() string {
@@ -3850,7 +4242,29 @@ var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17keyringpb/keyring.proto\x1a\x17networkpb/network.proto\"\x14\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17keyringpb/keyring.proto\x1a\x17networkpb/network.proto\"\x82\x01\n" +
+	"\vNameRecords\x12;\n" +
+	"\x03ids\x18\x01 \x03(\v2).skerry.directory.v1.NameRecords.IdsEntryR\x03ids\x1a6\n" +
+	"\bIdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x0fFindNameRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\acreator\x18\x02 \x01(\tR\acreator\x12\x14\n" +
+	"\x05ended\x18\x03 \x01(\tR\x05ended\"6\n" +
+	"\x10FindNameResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04wait\x18\x02 \x01(\bR\x04wait\"c\n" +
+	"\x0eSetNameRequest\x127\n" +
+	"\x06change\x18\x01 \x01(\v2\x1f.skerry.directory.v1.NameChangeR\x06change\x12\x18\n" +
+	"\acreator\x18\x02 \x01(\tR\acreator\"D\n" +
+	"\n" +
+	"NameChange\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05ended\x18\x02 \x01(\tR\x05ended\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"\x12\n" +
+	"\x10ListNamesRequest\"\x13\n" +
+	"\x11DropNamesResponse\"\x14\n" +
 	"\x12GetRegistryRequest\"\x0e\n" +
 	"\fRenewRequest\"/\n" +
 	"\rRenewResponse\x12\x1e\n" +
@@ -3914,7 +4328,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x10removed_settings\x18\v \x03(\v2\".skerry.directory.v1.Delta.RemovedR\x0fremovedSettings\x1a3\n" +
 	"\aRemoved\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\rR\x05field\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xa9\x0f\n" +
+	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xa5\x10\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -3938,7 +4352,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\akeyring\x182 \x01(\v2\x1a.skerry.keyring.v1.KeyringR\akeyring\x12!\n" +
 	"\fversion_base\x183 \x01(\x04R\vversionBase\x12\x18\n" +
 	"\ajournal\x18Z \x03(\fR\ajournal\x12)\n" +
-	"\x10packed_templates\x18[ \x01(\fR\x0fpackedTemplates\x1aW\n" +
+	"\x10packed_templates\x18[ \x01(\fR\x0fpackedTemplates\x12@\n" +
+	"\x05names\x18\xc8\x01 \x03(\v2).skerry.directory.v1.Directory.NamesEntryR\x05names\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -3965,7 +4380,11 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2 .skerry.directory.v1.OwnTemplateR\x05value:\x028\x01\x1aY\n" +
 	"\rRemovalsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.skerry.directory.v1.RemovalR\x05value:\x028\x01\"\x9e\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.skerry.directory.v1.RemovalR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"NamesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9e\x01\n" +
 	"\aRemoval\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x12\n" +
@@ -4122,7 +4541,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\ftenant_bytes\x18\x02 \x01(\x04R\vtenantBytes\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd4\x0f\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd7\x10\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -4164,7 +4583,10 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"offer_keys\x183 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\tofferKeys\x12D\n" +
 	"\fdeposit_keys\x184 \x01(\v2\x1f.skerry.keyring.v1.OriginalKeysH\x00R\vdepositKeys\x128\n" +
 	"\x06reseal\x185 \x01(\v2\x1e.skerry.directory.v1.ResealingH\x00R\x06reseal\x129\n" +
-	"\bcatch_up\x186 \x01(\v2\x1c.skerry.directory.v1.CatchUpH\x00R\acatchUpB\x06\n" +
+	"\bcatch_up\x186 \x01(\v2\x1c.skerry.directory.v1.CatchUpH\x00R\acatchUp\x12=\n" +
+	"\bset_name\x18\xc8\x01 \x01(\v2\x1f.skerry.directory.v1.NameChangeH\x00R\asetName\x12B\n" +
+	"\n" +
+	"drop_names\x18\xc9\x01 \x01(\v2 .skerry.directory.v1.NameRecordsH\x00R\tdropNamesB\x06\n" +
 	"\x04kind\"Y\n" +
 	"\aCatchUp\x124\n" +
 	"\x05later\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\x05later\x12\x18\n" +
@@ -4188,16 +4610,20 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\arelease\x18\x02 \x01(\bR\arelease\x1a]\n" +
 	"\x0fOwnershipsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
-	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x012\xcb\x04\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.skerry.directory.v1.OwnershipR\x05value:\x028\x012\xa8\a\n" +
 	"\n" +
 	"Federation\x12N\n" +
 	"\x05Watch\x12!.skerry.directory.v1.WatchRequest\x1a\".skerry.directory.v1.WatchResponse\x12P\n" +
 	"\x06Commit\x12\".skerry.directory.v1.CommitRequest\x1a\".skerry.directory.v1.WatchResponse\x12D\n" +
 	"\x05Apply\x12\x1b.skerry.directory.v1.Change\x1a\x1e.skerry.directory.v1.Directory\x12P\n" +
-	"\vGetRegistry\x12'.skerry.directory.v1.GetRegistryRequest\x1a\x18.skerry.join.v1.Registry\x12N\n" +
+	"\vGetRegistry\x12'.skerry.directory.v1.GetRegistryRequest\x1a\x18.skerry.join.v1.Registry\x12W\n" +
+	"\bFindName\x12$.skerry.directory.v1.FindNameRequest\x1a%.skerry.directory.v1.FindNameResponse\x12U\n" +
+	"\aSetName\x12#.skerry.directory.v1.SetNameRequest\x1a%.skerry.directory.v1.FindNameResponse\x12N\n" +
 	"\x05Renew\x12!.skerry.directory.v1.RenewRequest\x1a\".skerry.directory.v1.RenewResponse\x12O\n" +
 	"\aRetitle\x12$.skerry.directory.v1.OwnershipChange\x1a\x1e.skerry.directory.v1.Ownership\x12b\n" +
-	"\tGetTitles\x12).skerry.directory.v1.GetOwnershipsRequest\x1a*.skerry.directory.v1.GetOwnershipsResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
+	"\tGetTitles\x12).skerry.directory.v1.GetOwnershipsRequest\x1a*.skerry.directory.v1.GetOwnershipsResponse\x12T\n" +
+	"\tListNames\x12%.skerry.directory.v1.ListNamesRequest\x1a .skerry.directory.v1.NameRecords\x12U\n" +
+	"\tDropNames\x12 .skerry.directory.v1.NameRecords\x1a&.skerry.directory.v1.DropNamesResponseB%Z#skerry.dev/skerry/proto/directorypbb\x06proto3"
 
 var (
 	file_directorypb_directory_proto_rawDescOnce sync.Once
@@ -4212,183 +4638,205 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
-	(*GetRegistryRequest)(nil),     // 1: skerry.directory.v1.GetRegistryRequest
-	(*RenewRequest)(nil),           // 2: skerry.directory.v1.RenewRequest
-	(*RenewResponse)(nil),          // 3: skerry.directory.v1.RenewResponse
-	(*GetOwnershipsRequest)(nil),   // 4: skerry.directory.v1.GetOwnershipsRequest
-	(*GetOwnershipsResponse)(nil),  // 5: skerry.directory.v1.GetOwnershipsResponse
-	(*Ownership)(nil),              // 6: skerry.directory.v1.Ownership
-	(*OwnershipChange)(nil),        // 7: skerry.directory.v1.OwnershipChange
-	(*LeaseStatus)(nil),            // 8: skerry.directory.v1.LeaseStatus
-	(*ForceTakeover)(nil),          // 9: skerry.directory.v1.ForceTakeover
-	(*WatchRequest)(nil),           // 10: skerry.directory.v1.WatchRequest
-	(*CommitRequest)(nil),          // 11: skerry.directory.v1.CommitRequest
-	(*WatchResponse)(nil),          // 12: skerry.directory.v1.WatchResponse
-	(*Delta)(nil),                  // 13: skerry.directory.v1.Delta
-	(*Directory)(nil),              // 14: skerry.directory.v1.Directory
-	(*Removal)(nil),                // 15: skerry.directory.v1.Removal
-	(*Tenant)(nil),                 // 16: skerry.directory.v1.Tenant
-	(*Secret)(nil),                 // 17: skerry.directory.v1.Secret
-	(*Key)(nil),                    // 18: skerry.directory.v1.Key
-	(*Region)(nil),                 // 19: skerry.directory.v1.Region
-	(*AddScheduler)(nil),           // 20: skerry.directory.v1.AddScheduler
-	(*Settle)(nil),                 // 21: skerry.directory.v1.Settle
-	(*Members)(nil),                // 22: skerry.directory.v1.Members
-	(*Member)(nil),                 // 23: skerry.directory.v1.Member
-	(*Template)(nil),               // 24: skerry.directory.v1.Template
-	(*MachineSpec)(nil),            // 25: skerry.directory.v1.MachineSpec
-	(*Image)(nil),                  // 26: skerry.directory.v1.Image
-	(*OwnTemplate)(nil),            // 27: skerry.directory.v1.OwnTemplate
-	(*Tag)(nil),                    // 28: skerry.directory.v1.Tag
-	(*Build)(nil),                  // 29: skerry.directory.v1.Build
-	(*Outcome)(nil),                // 30: skerry.directory.v1.Outcome
-	(*ImageLayer)(nil),             // 31: skerry.directory.v1.ImageLayer
-	(*TemplateChange)(nil),         // 32: skerry.directory.v1.TemplateChange
-	(*TemplateLimits)(nil),         // 33: skerry.directory.v1.TemplateLimits
-	(*Tags)(nil),                   // 34: skerry.directory.v1.Tags
-	(*Change)(nil),                 // 35: skerry.directory.v1.Change
-	(*CatchUp)(nil),                // 36: skerry.directory.v1.CatchUp
-	(*Resealing)(nil),              // 37: skerry.directory.v1.Resealing
-	(*UpdateSecret)(nil),           // 38: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),                // 39: skerry.directory.v1.Restore
-	(*Reissue)(nil),                // 40: skerry.directory.v1.Reissue
-	nil,                            // 41: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	(*Delta_Removed)(nil),          // 42: skerry.directory.v1.Delta.Removed
-	nil,                            // 43: skerry.directory.v1.Directory.TenantsEntry
-	nil,                            // 44: skerry.directory.v1.Directory.KeysEntry
-	nil,                            // 45: skerry.directory.v1.Directory.RegionsEntry
-	nil,                            // 46: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                            // 47: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 48: skerry.directory.v1.Directory.LeaseStatusesEntry
-	nil,                            // 49: skerry.directory.v1.Directory.OwnershipsEntry
-	nil,                            // 50: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                            // 51: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                            // 52: skerry.directory.v1.Secret.MetadataEntry
-	nil,                            // 53: skerry.directory.v1.OwnTemplate.TagsEntry
-	nil,                            // 54: skerry.directory.v1.Outcome.PulledEntry
-	(*Resealing_Value)(nil),        // 55: skerry.directory.v1.Resealing.Value
-	nil,                            // 56: skerry.directory.v1.Reissue.OwnershipsEntry
-	(*joinpb.Registry)(nil),        // 57: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 58: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 59: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 60: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 61: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 62: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 63: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 64: skerry.keyring.v1.OriginalKeys
+	(*NameRecords)(nil),            // 1: skerry.directory.v1.NameRecords
+	(*FindNameRequest)(nil),        // 2: skerry.directory.v1.FindNameRequest
+	(*FindNameResponse)(nil),       // 3: skerry.directory.v1.FindNameResponse
+	(*SetNameRequest)(nil),         // 4: skerry.directory.v1.SetNameRequest
+	(*NameChange)(nil),             // 5: skerry.directory.v1.NameChange
+	(*ListNamesRequest)(nil),       // 6: skerry.directory.v1.ListNamesRequest
+	(*DropNamesResponse)(nil),      // 7: skerry.directory.v1.DropNamesResponse
+	(*GetRegistryRequest)(nil),     // 8: skerry.directory.v1.GetRegistryRequest
+	(*RenewRequest)(nil),           // 9: skerry.directory.v1.RenewRequest
+	(*RenewResponse)(nil),          // 10: skerry.directory.v1.RenewResponse
+	(*GetOwnershipsRequest)(nil),   // 11: skerry.directory.v1.GetOwnershipsRequest
+	(*GetOwnershipsResponse)(nil),  // 12: skerry.directory.v1.GetOwnershipsResponse
+	(*Ownership)(nil),              // 13: skerry.directory.v1.Ownership
+	(*OwnershipChange)(nil),        // 14: skerry.directory.v1.OwnershipChange
+	(*LeaseStatus)(nil),            // 15: skerry.directory.v1.LeaseStatus
+	(*ForceTakeover)(nil),          // 16: skerry.directory.v1.ForceTakeover
+	(*WatchRequest)(nil),           // 17: skerry.directory.v1.WatchRequest
+	(*CommitRequest)(nil),          // 18: skerry.directory.v1.CommitRequest
+	(*WatchResponse)(nil),          // 19: skerry.directory.v1.WatchResponse
+	(*Delta)(nil),                  // 20: skerry.directory.v1.Delta
+	(*Directory)(nil),              // 21: skerry.directory.v1.Directory
+	(*Removal)(nil),                // 22: skerry.directory.v1.Removal
+	(*Tenant)(nil),                 // 23: skerry.directory.v1.Tenant
+	(*Secret)(nil),                 // 24: skerry.directory.v1.Secret
+	(*Key)(nil),                    // 25: skerry.directory.v1.Key
+	(*Region)(nil),                 // 26: skerry.directory.v1.Region
+	(*AddScheduler)(nil),           // 27: skerry.directory.v1.AddScheduler
+	(*Settle)(nil),                 // 28: skerry.directory.v1.Settle
+	(*Members)(nil),                // 29: skerry.directory.v1.Members
+	(*Member)(nil),                 // 30: skerry.directory.v1.Member
+	(*Template)(nil),               // 31: skerry.directory.v1.Template
+	(*MachineSpec)(nil),            // 32: skerry.directory.v1.MachineSpec
+	(*Image)(nil),                  // 33: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),            // 34: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),                    // 35: skerry.directory.v1.Tag
+	(*Build)(nil),                  // 36: skerry.directory.v1.Build
+	(*Outcome)(nil),                // 37: skerry.directory.v1.Outcome
+	(*ImageLayer)(nil),             // 38: skerry.directory.v1.ImageLayer
+	(*TemplateChange)(nil),         // 39: skerry.directory.v1.TemplateChange
+	(*TemplateLimits)(nil),         // 40: skerry.directory.v1.TemplateLimits
+	(*Tags)(nil),                   // 41: skerry.directory.v1.Tags
+	(*Change)(nil),                 // 42: skerry.directory.v1.Change
+	(*CatchUp)(nil),                // 43: skerry.directory.v1.CatchUp
+	(*Resealing)(nil),              // 44: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 45: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 46: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 47: skerry.directory.v1.Reissue
+	nil,                            // 48: skerry.directory.v1.NameRecords.IdsEntry
+	nil,                            // 49: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	(*Delta_Removed)(nil),          // 50: skerry.directory.v1.Delta.Removed
+	nil,                            // 51: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 52: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 53: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 54: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 55: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 56: skerry.directory.v1.Directory.LeaseStatusesEntry
+	nil,                            // 57: skerry.directory.v1.Directory.OwnershipsEntry
+	nil,                            // 58: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 59: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 60: skerry.directory.v1.Directory.NamesEntry
+	nil,                            // 61: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 62: skerry.directory.v1.OwnTemplate.TagsEntry
+	nil,                            // 63: skerry.directory.v1.Outcome.PulledEntry
+	(*Resealing_Value)(nil),        // 64: skerry.directory.v1.Resealing.Value
+	nil,                            // 65: skerry.directory.v1.Reissue.OwnershipsEntry
+	(*joinpb.Registry)(nil),        // 66: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 67: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 68: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 69: skerry.network.v1.Lists
+	(*joinpb.Invitation)(nil),      // 70: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 71: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 72: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 73: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	41, // 0: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	35, // 1: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
-	10, // 2: skerry.directory.v1.CommitRequest.has:type_name -> skerry.directory.v1.WatchRequest
-	14, // 3: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
-	13, // 4: skerry.directory.v1.WatchResponse.delta:type_name -> skerry.directory.v1.Delta
-	27, // 5: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
-	27, // 6: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
-	14, // 7: skerry.directory.v1.Delta.settings:type_name -> skerry.directory.v1.Directory
-	42, // 8: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
-	43, // 9: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	44, // 10: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	45, // 11: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	46, // 12: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	47, // 13: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	48, // 14: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
-	49, // 15: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
-	50, // 16: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
-	23, // 17: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	51, // 18: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	57, // 19: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	58, // 20: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	59, // 21: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	60, // 22: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	52, // 23: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	23, // 24: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	23, // 25: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
-	23, // 26: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	25, // 27: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
-	26, // 28: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
-	29, // 29: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	53, // 30: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,  // 31: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	25, // 32: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
-	26, // 33: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	26, // 34: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
-	30, // 35: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	31, // 36: skerry.directory.v1.Outcome.layers:type_name -> skerry.directory.v1.ImageLayer
-	54, // 37: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
-	33, // 38: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
-	29, // 39: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	29, // 40: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	30, // 41: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	34, // 42: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	34, // 43: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	14, // 44: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	16, // 45: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	18, // 46: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	19, // 47: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	24, // 48: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	17, // 49: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	38, // 50: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	17, // 51: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	9,  // 52: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	7,  // 53: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	32, // 54: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	19, // 55: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	20, // 56: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	21, // 57: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	15, // 58: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	61, // 59: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	57, // 60: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	62, // 61: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	22, // 62: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	19, // 63: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	39, // 64: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	40, // 65: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	58, // 66: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	63, // 67: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	64, // 68: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	64, // 69: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	37, // 70: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	36, // 71: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	14, // 72: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	55, // 73: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	17, // 74: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	14, // 75: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	56, // 76: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	6,  // 77: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	16, // 78: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	18, // 79: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	19, // 80: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	24, // 81: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	17, // 82: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	8,  // 83: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	6,  // 84: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	27, // 85: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	15, // 86: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	28, // 87: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	6,  // 88: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	10, // 89: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	11, // 90: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
-	35, // 91: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	1,  // 92: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,  // 93: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	7,  // 94: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	4,  // 95: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	12, // 96: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	12, // 97: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
-	14, // 98: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	57, // 99: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,  // 100: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	6,  // 101: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	5,  // 102: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	96, // [96:103] is the sub-list for method output_type
-	89, // [89:96] is the sub-list for method input_type
-	89, // [89:89] is the sub-list for extension type_name
-	89, // [89:89] is the sub-list for extension extendee
-	0,  // [0:89] is the sub-list for field type_name
+	48,  // 0: skerry.directory.v1.NameRecords.ids:type_name -> skerry.directory.v1.NameRecords.IdsEntry
+	5,   // 1: skerry.directory.v1.SetNameRequest.change:type_name -> skerry.directory.v1.NameChange
+	49,  // 2: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	42,  // 3: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
+	17,  // 4: skerry.directory.v1.CommitRequest.has:type_name -> skerry.directory.v1.WatchRequest
+	21,  // 5: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
+	20,  // 6: skerry.directory.v1.WatchResponse.delta:type_name -> skerry.directory.v1.Delta
+	34,  // 7: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
+	34,  // 8: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
+	21,  // 9: skerry.directory.v1.Delta.settings:type_name -> skerry.directory.v1.Directory
+	50,  // 10: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
+	51,  // 11: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	52,  // 12: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	53,  // 13: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	54,  // 14: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	55,  // 15: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	56,  // 16: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
+	57,  // 17: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
+	58,  // 18: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	30,  // 19: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
+	59,  // 20: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	66,  // 21: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	67,  // 22: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	68,  // 23: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	60,  // 24: skerry.directory.v1.Directory.names:type_name -> skerry.directory.v1.Directory.NamesEntry
+	69,  // 25: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	61,  // 26: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	30,  // 27: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	30,  // 28: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
+	30,  // 29: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	32,  // 30: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
+	33,  // 31: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
+	36,  // 32: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	62,  // 33: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,   // 34: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	32,  // 35: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
+	33,  // 36: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	33,  // 37: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
+	37,  // 38: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	38,  // 39: skerry.directory.v1.Outcome.layers:type_name -> skerry.directory.v1.ImageLayer
+	63,  // 40: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
+	40,  // 41: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	36,  // 42: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	36,  // 43: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	37,  // 44: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	41,  // 45: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	41,  // 46: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	21,  // 47: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	23,  // 48: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	25,  // 49: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	26,  // 50: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	31,  // 51: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	24,  // 52: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	45,  // 53: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	24,  // 54: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	16,  // 55: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	14,  // 56: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	39,  // 57: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	26,  // 58: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	27,  // 59: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	28,  // 60: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	22,  // 61: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	70,  // 62: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	66,  // 63: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	71,  // 64: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	29,  // 65: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	26,  // 66: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	46,  // 67: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	47,  // 68: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	67,  // 69: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	72,  // 70: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	73,  // 71: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	73,  // 72: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	44,  // 73: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	43,  // 74: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	5,   // 75: skerry.directory.v1.Change.set_name:type_name -> skerry.directory.v1.NameChange
+	1,   // 76: skerry.directory.v1.Change.drop_names:type_name -> skerry.directory.v1.NameRecords
+	21,  // 77: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	64,  // 78: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	24,  // 79: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	21,  // 80: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	65,  // 81: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	13,  // 82: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	23,  // 83: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	25,  // 84: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	26,  // 85: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	31,  // 86: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	24,  // 87: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	15,  // 88: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	13,  // 89: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	34,  // 90: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	22,  // 91: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	35,  // 92: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	13,  // 93: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	17,  // 94: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	18,  // 95: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	42,  // 96: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	8,   // 97: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,   // 98: skerry.directory.v1.Federation.FindName:input_type -> skerry.directory.v1.FindNameRequest
+	4,   // 99: skerry.directory.v1.Federation.SetName:input_type -> skerry.directory.v1.SetNameRequest
+	9,   // 100: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	14,  // 101: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	11,  // 102: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	6,   // 103: skerry.directory.v1.Federation.ListNames:input_type -> skerry.directory.v1.ListNamesRequest
+	1,   // 104: skerry.directory.v1.Federation.DropNames:input_type -> skerry.directory.v1.NameRecords
+	19,  // 105: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	19,  // 106: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	21,  // 107: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	66,  // 108: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,   // 109: skerry.directory.v1.Federation.FindName:output_type -> skerry.directory.v1.FindNameResponse
+	3,   // 110: skerry.directory.v1.Federation.SetName:output_type -> skerry.directory.v1.FindNameResponse
+	10,  // 111: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	13,  // 112: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	12,  // 113: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	1,   // 114: skerry.directory.v1.Federation.ListNames:output_type -> skerry.directory.v1.NameRecords
+	7,   // 115: skerry.directory.v1.Federation.DropNames:output_type -> skerry.directory.v1.DropNamesResponse
+	105, // [105:116] is the sub-list for method output_type
+	94,  // [94:105] is the sub-list for method input_type
+	94,  // [94:94] is the sub-list for extension type_name
+	94,  // [94:94] is the sub-list for extension extendee
+	0,   // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -4397,7 +4845,7 @@ func file_directorypb_directory_proto_init() {
 		return
 	}
 	file_directorypb_drills_proto_init()
-	file_directorypb_directory_proto_msgTypes[31].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[38].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
 		(*TemplateChange_Finish)(nil),
@@ -4407,7 +4855,7 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Dequeue)(nil),
 		(*TemplateChange_Withdraw)(nil),
 	}
-	file_directorypb_directory_proto_msgTypes[34].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[41].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -4442,6 +4890,8 @@ func file_directorypb_directory_proto_init() {
 		(*Change_DepositKeys)(nil),
 		(*Change_Reseal)(nil),
 		(*Change_CatchUp)(nil),
+		(*Change_SetName)(nil),
+		(*Change_DropNames)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -4449,7 +4899,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,8 +42,9 @@ func init() {
 				bypassPool,
 				text(api.HeaderIdempotencyKey, "A repeat returns the first sandbox, while that lives."),
 			},
-			Replies:      Replies{201: api.Sandbox{}},
-			ReplyHeaders: started,
+			Replies: Replies{201: api.Sandbox{}},
+			ReplyHeaders: append(slices.Clip(started),
+				text(api.HeaderExisted, "true if this sandbox had the "+api.MetadataName+" already.")),
 		}
 	}
 	connect := func(route string) Operation {

@@ -4,6 +4,7 @@ package schedulerpb
 import (
 	"cmp"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
 )
 
@@ -12,6 +13,9 @@ import (
 func CompareStart(a, b *Sandbox) int {
 	return cmp.Or(cmp.Compare(a.StartedUnixMs, b.StartedUnixMs), cmp.Compare(a.Id, b.Id))
 }
+
+// Name returns the sandbox's skerry.name, or "".
+func (s *Sandbox) Name() string { return s.GetMetadata()[api.MetadataName] }
 
 // Paused reports whether the sandbox is safe in the store, and runs nowhere.
 func (s *Sandbox) Paused() bool { return s.GetPausedUnixMs() != 0 }

@@ -337,6 +337,8 @@ type Sandbox struct {
 	Timeline *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	// Each kind of checkpoint that its timeline has, with only its needs and its spec.
 	TimelineKinds []*nodepb.Saved `protobuf:"bytes,141,rep,name=timeline_kinds,json=timelineKinds,proto3" json:"timeline_kinds,omitempty"`
+	// As in CreateRequest.
+	EnvDigest     []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -612,6 +614,13 @@ func (x *Sandbox) GetTimeline() *timelinepb.Timeline {
 func (x *Sandbox) GetTimelineKinds() []*nodepb.Saved {
 	if x != nil {
 		return x.TimelineKinds
+	}
+	return nil
+}
+
+func (x *Sandbox) GetEnvDigest() []byte {
+	if x != nil {
+		return x.EnvDigest
 	}
 	return nil
 }
@@ -3550,6 +3559,9 @@ type CreateRequest struct {
 	MemoryMb uint32 `protobuf:"varint,81,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// A nearer region is fetching the template's image, so this one refuses if it lacks that too.
 	OnlyWithImage bool `protobuf:"varint,90,opt,name=only_with_image,json=onlyWithImage,proto3" json:"only_with_image,omitempty"`
+	// A keyed digest of env, to compare a later create of the same name with. It is set only if the
+	// sandbox has a name.
+	EnvDigest     []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3722,6 +3734,13 @@ func (x *CreateRequest) GetOnlyWithImage() bool {
 		return x.OnlyWithImage
 	}
 	return false
+}
+
+func (x *CreateRequest) GetEnvDigest() []byte {
+	if x != nil {
+		return x.EnvDigest
+	}
+	return nil
 }
 
 type CreateResponse struct {
@@ -4298,8 +4317,10 @@ type RouteResponse struct {
 	// The node's agent has stopped on purpose, and is worth waiting for.
 	NodeRestarting bool `protobuf:"varint,9,opt,name=node_restarting,json=nodeRestarting,proto3" json:"node_restarting,omitempty"`
 	// As in Sandbox.
-	Suspended     bool    `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
-	Rewind        *Rewind `protobuf:"bytes,11,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	Suspended bool    `protobuf:"varint,10,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Rewind    *Rewind `protobuf:"bytes,11,opt,name=rewind,proto3" json:"rewind,omitempty"`
+	// The sandbox's skerry.name.
+	Name          string `protobuf:"bytes,200,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4409,6 +4430,13 @@ func (x *RouteResponse) GetRewind() *Rewind {
 		return x.Rewind
 	}
 	return nil
+}
+
+func (x *RouteResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type SetEgressRequest struct {
@@ -5207,7 +5235,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x10KeepImageRequest\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
 	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
-	"\x11KeepImageResponse\"\xa5\v\n" +
+	"\x11KeepImageResponse\"\xc5\v\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -5248,7 +5276,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\rsaved_unix_ms\x18  \x01(\x03R\vsavedUnixMs\x123\n" +
 	"\x06rewind\x18! \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x129\n" +
 	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\x12=\n" +
-	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x1a;\n" +
+	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x12\x1e\n" +
+	"\n" +
+	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
@@ -5495,7 +5525,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xb7\a\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xd7\a\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -5521,7 +5551,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x06mounts\x18\x11 \x03(\v2\x17.skerry.volume.v1.MountR\x06mounts\x12\x12\n" +
 	"\x04cpus\x18P \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18Q \x01(\rR\bmemoryMb\x12&\n" +
-	"\x0fonly_with_image\x18Z \x01(\bR\ronlyWithImage\x1a;\n" +
+	"\x0fonly_with_image\x18Z \x01(\bR\ronlyWithImage\x12\x1e\n" +
+	"\n" +
+	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -5571,7 +5603,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"onlyExtend\"\x10\n" +
 	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRouteRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xf7\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x8c\x03\n" +
 	"\rRouteResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -5584,7 +5616,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0fnode_restarting\x18\t \x01(\bR\x0enodeRestarting\x12\x1c\n" +
 	"\tsuspended\x18\n" +
 	" \x01(\bR\tsuspended\x123\n" +
-	"\x06rewind\x18\v \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\"\x9e\x01\n" +
+	"\x06rewind\x18\v \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x12\x13\n" +
+	"\x04name\x18\xc8\x01 \x01(\tR\x04name\"\x9e\x01\n" +
 	"\x10SetEgressRequest\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.skerry.scheduler.v1.RefR\x03ref\x121\n" +
 	"\x06egress\x18\x02 \x01(\v2\x19.skerry.network.v1.EgressR\x06egress\x12+\n" +

@@ -34,6 +34,7 @@ import (
 type Federation interface {
 	leases.Federation
 	durable.Federation
+	lifecycle.NameRecords
 }
 
 // Membership keeps the region's schedulers, as the directory and Raft list them, in step.
@@ -141,7 +142,7 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 		Term: t, Nodes: l.Nodes, Lease: l.Lease, Store: l.Store, Egress: network,
 		Placer: placer, Replacer: replacer, Saver: l.saver, Timelines: l.Timelines,
 		Durability: l.Durable.Protector, Tombstones: l.Durable.Ownership,
-		Templates: l.builds, Volumes: l.Volumes, NewID: newID,
+		Templates: l.builds, Volumes: l.Volumes, Names: cfg.Federation, NewID: newID,
 	})
 	l.Lister = &listing.Lister{
 		Term: t, Lease: l.Lease, Confirmations: l.Lifecycle.Confirmer, Presenter: l.Durable.Statuses,
@@ -218,6 +219,7 @@ func (l *Leader) tasks() []func() {
 		l.Lifecycle.Confirmer.Commit,
 		l.Lifecycle.Confirmer.RemoveAbandoned,
 		l.Lifecycle.Killer.WatchRevoked,
+		l.Lifecycle.Names.Run,
 
 		l.watcher.Run,
 		l.suspender.Run,

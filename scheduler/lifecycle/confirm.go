@@ -52,7 +52,10 @@ func newConfirmer(t *term.Term, client *nodes.Client) *Confirmer {
 
 // Confirm returns once it is on record that clients have been told of these sandboxes.
 func (c *Confirmer) Confirm(ctx context.Context, sandboxIDs []string) error {
-	b := c.add(sandboxIDs)
+	return c.await(ctx, c.add(sandboxIDs))
+}
+
+func (c *Confirmer) await(ctx context.Context, b *batch) error {
 	select {
 	case <-b.done:
 		return b.err
@@ -76,6 +79,22 @@ func (c *Confirmer) NoteChange(ref *schedulerpb.Ref) {
 	if s := c.term.Record.Get(ref.GetId()); s != nil && !s.Confirmed && s.Tenant == ref.GetTenant() {
 		c.ConfirmSoon(s.Id)
 	}
+}
+
+// Keep is for a call that hands a sandbox to a client, which may have found it by its name. Once it has
+// returned nil, the sandbox is off the record already, or will not be removed as abandoned.
+func (c *Confirmer) Keep(ctx context.Context, ref *schedulerpb.Ref) error {
+	s := c.term.Record.Get(ref.GetId())
+	if s.Name() == "" || s.Confirmed || s.Tenant != ref.GetTenant() {
+		return nil
+	}
+	unlock, err := c.term.Locks.Sandbox.Lock(ctx, s.Id) // a removal may be under way
+	if err != nil {
+		return err
+	}
+	b := c.add([]string{s.Id})
+	unlock()
+	return c.await(ctx, b)
 }
 
 func (c *Confirmer) add(sandboxIDs []string) *batch {

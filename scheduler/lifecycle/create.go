@@ -382,6 +382,7 @@ func (c *creation) newRecord(r *placement.Reservation) *state.Sandbox {
 		StartedUnixMs: now,
 		EndUnixMs:     now + req.TimeoutMs,
 		Metadata:      req.Metadata,
+		EnvDigest:     req.EnvDigest,
 		Idempotency:   req.Idempotency,
 		Lifecycle:     req.Lifecycle,
 		Network:       req.Network,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -161,11 +162,13 @@ func (f *Forker) uploaderOf(ctx context.Context, source *copies.Capture) func(no
 }
 
 func (f *Forker) requestForChild(parent *state.Sandbox, req *schedulerpb.ForkRequest) *schedulerpb.CreateRequest {
+	metadata := maps.Clone(parent.Metadata)
+	delete(metadata, api.MetadataName)
 	return &schedulerpb.CreateRequest{
 		Id:                   f.newID(),
 		Tenant:               parent.Tenant,
 		TemplateId:           parent.TemplateId,
-		Metadata:             parent.Metadata,
+		Metadata:             metadata,
 		Lifecycle:            proto.CloneOf(parent.Lifecycle),
 		Network:              parent.Network,
 		Mounts:               parent.Mounts,

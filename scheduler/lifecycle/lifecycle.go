@@ -65,6 +65,7 @@ type Deps struct {
 	Tombstones Tombstones
 	Templates  Templates
 	Volumes    Volumes
+	Names      NameRecords
 	// NewID makes a sandbox's ID.
 	NewID func() string
 }
@@ -78,6 +79,7 @@ type Service struct {
 	Snapshots *Snapshots
 	Editor    *Editor
 	Killer    *Killer
+	Names     *NameSweeper
 }
 
 // New returns one term's Service.
@@ -105,5 +107,6 @@ func New(d Deps) *Service {
 			term: t, lease: d.Lease, egress: d.Egress, durability: d.Durability, maxRetention: d.Saver.MaxRetention,
 		},
 		Killer: &Killer{term: t, nodes: d.Nodes, tombstones: d.Tombstones, timelines: d.Timelines},
+		Names:  &NameSweeper{term: t, records: d.Names},
 	}
 }

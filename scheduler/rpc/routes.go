@@ -21,6 +21,7 @@ func (r router) routeTo(s *state.Sandbox) *schedulerpb.RouteResponse {
 		Durable: s.Durable(),
 		Ingress: s.Network.GetIngress(),
 		Rewind:  s.Rewind,
+		Name:    s.Name(),
 	}
 	if s.Paused() {
 		route.Paused = true

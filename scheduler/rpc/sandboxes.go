@@ -67,6 +67,9 @@ func (c sandboxCalls) Resume(ctx context.Context, req *schedulerpb.ResumeRequest
 	if err != nil {
 		return nil, err
 	}
+	if err := l.Lifecycle.Confirmer.Keep(ctx, req.Ref); err != nil {
+		return nil, err
+	}
 	return c.router.withRoute(l.Lifecycle.Pauser.Resume(ctx, req))
 }
 

@@ -73,3 +73,10 @@ func (s *Store) Tombstones() []*statepb.Tombstone {
 	defer s.mu.RUnlock()
 	return slices.Collect(maps.Values(s.tombstones))
 }
+
+// MayLive reports whether a sandbox that was born in this region is on record, or may be in another.
+func (s *Store) MayLive(id string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byID[id] != nil || s.tombstones[id] != nil
+}

@@ -14,6 +14,9 @@ import (
 
 // CreateOptions describe a new sandbox. All may be left out.
 type CreateOptions struct {
+	// Name stands for the sandbox's ID in later calls. If a sandbox has it already, Create resumes and
+	// returns that one.
+	Name string
 	// Template is a template or a snapshot, by default api.TemplateInterpreter.
 	Template string
 	// Image is a public image's reference, to start from in place of a template. The first create
@@ -47,6 +50,8 @@ type Sandbox struct {
 	Runtime string
 	// FromPool says that Create was given a warm sandbox, or Connect a frozen one.
 	FromPool bool
+	// Existed says that Create has found the sandbox by its name, and has not made it.
+	Existed bool
 
 	client *Client
 	user   string
@@ -56,15 +61,17 @@ type Sandbox struct {
 func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, error) {
 	body := api.NewSandbox{
 		TemplateID: cmp.Or(opts.Template, api.TemplateInterpreter),
-		Metadata:   opts.Metadata,
+		Metadata:   map[string]string{},
 		EnvVars:    opts.Env,
 		Timeout:    seconds(opts.Timeout),
 		CPUCount:   opts.CPUCount,
 		MemoryMB:   opts.MemoryMB,
 	}
+	maps.Copy(body.Metadata, opts.Metadata)
+	if opts.Name != "" {
+		body.Metadata[api.MetadataName] = opts.Name
+	}
 	if opts.Image != "" {
-		body.Metadata = map[string]string{}
-		maps.Copy(body.Metadata, opts.Metadata)
 		body.Metadata[api.MetadataImage] = opts.Image
 	}
 	body.AutoPause = opts.AutoPause
@@ -101,7 +108,7 @@ func seconds(d time.Duration) *int64 {
 	return new(int64(d / time.Second))
 }
 
-// Get returns a sandbox, running or paused.
+// Get returns a sandbox, running or paused. Here, as in every call, its name can stand for its ID.
 func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
 	return c.callForSandbox(ctx, http.MethodGet, "/sandboxes/"+url.PathEscape(id), http.Header{}, nil)
 }
@@ -123,6 +130,7 @@ func (c *Client) sandbox(info api.Sandbox, header http.Header) *Sandbox {
 		Region:   header.Get(api.HeaderRegion),
 		Runtime:  header.Get(api.HeaderRuntime),
 		FromPool: header.Get(api.HeaderPool) == api.PoolHit,
+		Existed:  header.Get(api.HeaderExisted) == "true",
 		client:   c,
 	}
 }
@@ -187,7 +195,7 @@ func (c *Client) Use(ctx context.Context, id string, life time.Duration) (*Sandb
 	case err != nil:
 		return nil, err
 	case s.State == api.StateRunning:
-		return c.Connect(ctx, id, ConnectOptions{Timeout: life})
+		return c.Connect(ctx, s.SandboxID, ConnectOptions{Timeout: life})
 	case s.Lifecycle.AutoResume:
 		return s, nil
 	}

@@ -7,7 +7,7 @@ import { duration, mebibytes, plural, sentence } from "./format.js";
 import { showEgress, showEvents, showMetrics } from "./history.js";
 import { follow, Shared, turns } from "./live.js";
 import { link, sandboxLink } from "./route.js";
-import { stateBadge } from "./sandboxes.js";
+import { nameOf, stateBadge } from "./sandboxes.js";
 import { terminalPanel } from "./terminal.js";
 import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
 
@@ -40,6 +40,8 @@ export function showSandbox({ root, signal, path: [, tenant, id], query, overvie
 
   follow(signal, sandbox.describe, (live) => {
     const { data, error } = live;
+    // The link had a name, which may pass to another sandbox while the page is open.
+    if (data && data.sandboxID !== id) return location.replace(sandboxLink(data, query.value.get("tab") ?? ""));
     if (error?.status === 404) {
       patch(state, badge("idle", data ? "Ended" : "Not found"));
       const reason = theirs(sentence(error.message.replace(/^.*? was not found: /, "")));
@@ -79,6 +81,7 @@ export function showSandbox({ root, signal, path: [, tenant, id], query, overvie
 function describe(s, hasEnded = false) {
   /** @type {([string, import("./dom.js").Children] | false)[]} */
   const facts = [
+    Boolean(nameOf(s)) && ["Name", theirs(nameOf(s))],
     ["Region", [s.clientID, s.node && muted(" on ", theirs(s.node))]],
     ["Tenant", theirs(s.tenant)],
     ["Template", theirs(s.templateID)],

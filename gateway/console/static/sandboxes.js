@@ -14,6 +14,9 @@ const MAX_TAGS = 3;
 /** @param {API.Sandbox} sandbox */
 export const stateBadge = ({ state }) => (state === "running" ? badge("good", "Running") : badge("idle", "Paused"));
 
+/** @param {API.Sandbox} sandbox */
+export const nameOf = ({ metadata }) => metadata?.["skerry.name"] ?? "";
+
 /** @param {API.SandboxPage} page */
 export const missingNotice = ({ missingRegions }) =>
   missingRegions && notice("warn", `Sandboxes in ${missingRegions.join(", ")} may be missing: not all of them can be listed now.`);
@@ -21,7 +24,7 @@ export const missingNotice = ({ missingRegions }) =>
 /** @param {import("./route.js").View} view */
 export function showSandboxes({ root, signal, query, overview }) {
   const isOperator = !overview.value.tenant;
-  const placeholder = `Search by ID, ${isOperator ? "tenant, " : ""}template or metadata`;
+  const placeholder = `Search by ID, name, ${isOperator ? "tenant, " : ""}template or metadata`;
   const filters = {
     search: h("input", { type: "search", placeholder, "aria-label": "Search", maxlength: 64, spellcheck: "false" }),
     region: select("Region", []),
@@ -103,6 +106,7 @@ function nothing(page, chosen, starts) {
 const list = (sandboxes, withTenants) =>
   table(sandboxes, (s) => s.sandboxID, [
     ["Sandbox", (s) => h("a", { class: "id", href: sandboxLink(s) }, s.sandboxID)],
+    sandboxes.some(nameOf) && ["Name", (s) => theirs(nameOf(s))],
     ["State", stateBadge],
     ["Region", (s) => [s.clientID, s.durability && muted(s.durability.standby ? ` → ${s.durability.standby}` : " · durable")]],
     withTenants && ["Tenant", (s) => h("a", { class: "plain", href: link(["sandboxes"], { tenant: s.tenant }) }, theirs(s.tenant))],

@@ -6,6 +6,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"skerry.dev/skerry/gateway/auth"
+	"skerry.dev/skerry/gateway/names"
 	"skerry.dev/skerry/gateway/nodeclient"
 	"skerry.dev/skerry/gateway/router"
 )
@@ -13,6 +14,7 @@ import (
 // Handlers serves the routes. The exported ones also serve the console.
 type Handlers struct {
 	Router *router.Router
+	Names  *names.Registry
 	Nodes  *nodeclient.Pool
 }
 

@@ -51,16 +51,13 @@ func (h *Handlers) latestMetrics(c echo.Context) error {
 	reply := api.LatestMetrics{Sandboxes: map[string]api.Metric{}}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
-	for _, id := range asked {
-		if h.Router.BirthRegion(id) == nil {
-			continue
-		}
-		ref := &schedulerpb.Ref{Tenant: auth.TenantOf(c), Id: id}
+	tenant := auth.TenantOf(c)
+	for _, idOrName := range asked {
 		asking.Go(func() {
-			if metric, ok := h.latestMetric(ctx, ref); ok {
+			if metric, ok := h.latestMetric(ctx, tenant, idOrName); ok {
 				mu.Lock()
 				defer mu.Unlock()
-				reply.Sandboxes[id] = metric
+				reply.Sandboxes[idOrName] = metric
 			}
 		})
 	}
@@ -68,7 +65,12 @@ func (h *Handlers) latestMetrics(c echo.Context) error {
 	return c.JSON(http.StatusOK, reply)
 }
 
-func (h *Handlers) latestMetric(ctx context.Context, ref *schedulerpb.Ref) (api.Metric, bool) {
+func (h *Handlers) latestMetric(ctx context.Context, tenant, idOrName string) (api.Metric, bool) {
+	id, err := h.Names.Resolve(ctx, tenant, idOrName)
+	if err != nil || h.Router.BirthRegion(id) == nil {
+		return api.Metric{}, false
+	}
+	ref := &schedulerpb.Ref{Tenant: tenant, Id: id}
 	_, to, _ := router.Follow(ctx, h.Router, ref.Id, ref, schedulerpb.SchedulerClient.LastRoute)
 	if to.GetEpoch() == 0 {
 		return api.Metric{}, false

@@ -1,9 +1,6 @@
 package sandboxes
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -38,12 +35,21 @@ func (h *Handlers) create(c echo.Context) error {
 		h.Metrics.countFailure(ctx, err)
 		return err
 	}
+	if _, isNamed := req.Metadata[api.MetadataName]; isNamed {
+		return h.createNamed(c, req, candidates, began)
+	}
 	made, err := h.Router.Create(ctx, req, candidates)
 	if err != nil {
 		h.Metrics.countFailure(ctx, err)
 		return err
 	}
-	defer h.Metrics.countCreated(ctx, made, began)
+	return h.respondCreated(c, req, made, began)
+}
+
+func (h *Handlers) respondCreated(
+	c echo.Context, req *schedulerpb.CreateRequest, made router.Created, began time.Time,
+) error {
+	defer h.Metrics.countCreated(c.Request().Context(), made, began)
 	auth.AuditOf(c).Target = req.TemplateId
 	auth.AuditOf(c).Created = []string{made.Reply.Sandbox.Id}
 	showPool(c, made.Reply.FromPool)
@@ -62,6 +68,11 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 	}
 	if err := checkNewSandbox(&body); err != nil {
 		return nil, nil, err
+	}
+	if name, isNamed := body.Metadata[api.MetadataName]; isNamed {
+		if err := h.Names.Check(name); err != nil {
+			return nil, nil, err
+		}
 	}
 	spec, err := readSize(&body, from)
 	if err != nil {
@@ -89,7 +100,9 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 		req.BuildId = build.Id
 		req.DirectoryVersion = h.Catalog.Directory().VersionFor(req.Tenant, req.TemplateId)
 	}
-	if spec.GetCpus() != from.spec.GetCpus() || spec.GetMemoryMb() != from.spec.GetMemoryMb() {
+	isResized := spec.GetCpus() != from.spec.GetCpus() || spec.GetMemoryMb() != from.spec.GetMemoryMb()
+	// The sandbox that has the name may have another size than its template.
+	if isResized || body.Metadata[api.MetadataName] != "" && namesSize(&body) {
 		req.Cpus = spec.Cpus
 		req.MemoryMb = spec.MemoryMb
 	}
@@ -172,10 +185,8 @@ func (h *Handlers) idempotency(key string, body *api.NewSandbox) (*schedulerpb.I
 	if len(key) > maxIdempotencyKey || !utf8.ValidString(key) {
 		return nil, httpx.BadRequest("%s must be at most %d bytes of UTF-8", api.HeaderIdempotencyKey, maxIdempotencyKey)
 	}
-	// Keyed, since the digest is stored and envVars may have guessable secrets.
-	mac := hmac.New(sha256.New, h.DigestKey)
-	err := json.NewEncoder(mac).Encode(body)
-	return &schedulerpb.Idempotency{Key: key, Digest: mac.Sum(nil)}, err
+	digest, err := h.digest(body)
+	return &schedulerpb.Idempotency{Key: key, Digest: digest}, err
 }
 
 // checkMCP takes the error of looking for a create's template, and returns it unless the mcp
@@ -218,7 +229,7 @@ func checkSupported(body *api.NewSandbox) error {
 	}
 	options := []string{
 		api.MetadataRegions, api.MetadataDurable, api.MetadataRewind, api.MetadataTimeline,
-		api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB,
+		api.MetadataName, api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB,
 	}
 	for key := range body.Metadata {
 		if strings.HasPrefix(key, "skerry.") && !slices.Contains(options, key) {

@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/gateway/clientinfo"
 	"skerry.dev/skerry/gateway/describe"
 	"skerry.dev/skerry/gateway/hostnames"
+	"skerry.dev/skerry/gateway/names"
 	"skerry.dev/skerry/gateway/netpolicy"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
@@ -44,6 +45,7 @@ type Handlers struct {
 	Router    *router.Router
 	Directory func() *directorypb.Directory
 	Catalog   *catalog.Catalog
+	Names     *names.Registry
 	Images    Images
 	Network   *netpolicy.Reader
 	Locator   *clientinfo.Locator
@@ -51,7 +53,7 @@ type Handlers struct {
 	Tokens    auth.Tokens
 	Guests    Guests
 	Metrics   *Metrics
-	// DigestKey is for the digest of a create that has an idempotency key. It must never change.
+	// DigestKey is for the digest of a create that has an idempotency key or a name. It must never change.
 	DigestKey []byte
 }
 
@@ -87,6 +89,10 @@ func (h *Handlers) withTokens(r *http.Request, s *schedulerpb.Sandbox) *api.Sand
 	d := describe.Sandbox(s)
 	d.EnvdAccessToken = h.Tokens.Access(s.Id)
 	d.TrafficAccessToken = h.Tokens.Traffic(s.Id)
+	if s.Name() != "" {
+		d.EnvdAccessToken = auth.WithID(s.Id, d.EnvdAccessToken)
+		d.TrafficAccessToken = auth.WithID(s.Id, d.TrafficAccessToken)
+	}
 	d.Domain = h.Hosts.SandboxDomain(r)
 	d.AllowInternetAccess = new(!s.Network.GetEgress().GetOffline())
 	d.Network = netpolicy.Describe(s.Network)

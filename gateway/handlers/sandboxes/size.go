@@ -34,6 +34,12 @@ func readSize(body *api.NewSandbox, from source) (*directorypb.MachineSpec, erro
 	return spec, nil
 }
 
+// namesSize reports whether a create asks for a size, even if that is its template's.
+func namesSize(body *api.NewSandbox) bool {
+	inMetadata := body.Metadata[api.MetadataCPUCount] != "" || body.Metadata[api.MetadataMemoryMB] != ""
+	return inMetadata || body.CPUCount != 0 || body.MemoryMB != 0
+}
+
 // readAmount reads an option that may be in the body or in the metadata. Zero means neither.
 func readAmount(field string, inBody uint32, metadata map[string]string, key string) (uint32, error) {
 	text, ok := metadata[key]

@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/gateway/catalog"
 	"skerry.dev/skerry/gateway/describe"
 	"skerry.dev/skerry/gateway/httpx"
+	"skerry.dev/skerry/gateway/names"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/ids"
@@ -23,6 +24,7 @@ import (
 // Handlers serves the routes.
 type Handlers struct {
 	Router  *router.Router
+	Names   *names.Registry
 	Catalog *catalog.Catalog
 }
 
@@ -117,7 +119,10 @@ func (h *Handlers) listSnapshots(c echo.Context) error {
 		}
 		taken[s.Name] = true
 	}
-	sandbox := c.QueryParam("sandboxID")
+	sandbox, err := h.Names.Resolve(c.Request().Context(), req.Tenant, c.QueryParam("sandboxID"))
+	if err != nil {
+		return err
+	}
 	name := c.QueryParam("name")
 	found = slices.DeleteFunc(found, func(s *schedulerpb.Snapshot) bool {
 		otherSandbox := sandbox != "" && sandbox != s.SandboxId

@@ -1,6 +1,7 @@
 // Package federation is the Raft group that spans regions. It keeps the directory: tenants, keys,
 // secrets, regions and templates. It also grants regions their leases (leases.go), and records
-// which region owns each durable or moved sandbox (ownership.go).
+// which region owns each durable or moved sandbox (ownership.go), and which sandbox has each name
+// (names.go).
 //
 // Its voters run inside schedulers. Package directory is its client.
 package federation
@@ -44,6 +45,7 @@ type Voter struct {
 	grantor atomic.Pointer[grantor] // nil unless this voter leads
 	// behind is set from when a cache has shown the log to be an old copy, until a CatchUp.
 	behind atomic.Pointer[lag]
+	turns  turns
 }
 
 // Open starts a voter.

@@ -38,6 +38,7 @@ type state struct {
 	history    history
 	changed    chan struct{} // closed when current is replaced
 	ownerships map[string]*directorypb.Ownership
+	names      map[string]string // as in directorypb.NameRecords
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
 	registry *joinpb.Registry
 	// keyring is kept beside the directory too, since each process may see only its own part.
@@ -46,7 +47,11 @@ type state struct {
 }
 
 func newState() *state {
-	s := &state{changed: make(chan struct{}), ownerships: map[string]*directorypb.Ownership{}}
+	s := &state{
+		changed:    make(chan struct{}),
+		ownerships: map[string]*directorypb.Ownership{},
+		names:      map[string]string{},
+	}
 	s.replace(&directorypb.Directory{Format: directorypb.Format})
 	return s
 }
@@ -98,7 +103,8 @@ func (s *state) replace(whole *directorypb.Directory) {
 	s.publish(next.Settings, next.Templates, newHistory(next.Settings))
 }
 
-// Apply returns the new Directory, an Ownership or the admitted members, or else an error that changes nothing.
+// Apply returns the new Directory, an Ownership, the ID in a name record or the admitted members, or else an
+// error that changes nothing.
 func (s *state) Apply(entry *raft.Log) any {
 	change := &directorypb.Change{}
 	if err := stored.DecodeWhole(entry.Data, change, directorypb.Format); err != nil {
@@ -120,6 +126,11 @@ func (s *state) Apply(entry *raft.Log) any {
 		return s.applyToTemplates(change.GetTemplate(), version)
 	case *directorypb.Change_Barrier:
 		return s.applyBarrier(version)
+	case *directorypb.Change_SetName:
+		return s.setName(change.GetSetName())
+	case *directorypb.Change_DropNames:
+		s.dropNames(change.GetDropNames())
+		return current
 	default:
 		return s.applyToSettings(change, version)
 	}
@@ -277,6 +288,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	taken := s.revisionLocked()
 	taken.Settings = taken.Settings.ShallowCopy()
 	taken.Settings.Ownerships = maps.Clone(s.ownerships)
+	taken.Settings.Names = maps.Clone(s.names)
 	taken.Settings.Registry = s.registry
 	taken.Settings.Keyring = s.keyring
 	return snapshot{taken}, nil
@@ -293,10 +305,11 @@ func (s *state) Restore(r io.ReadCloser) error {
 	}
 	s.mu.Lock()
 	s.ownerships = clone(d.Ownerships)
+	s.names = clone(d.Names)
 	s.registry = d.Registry
 	s.keyring = d.Keyring
 	s.mu.Unlock()
-	d.Ownerships, d.Registry, d.Keyring = nil, nil, nil // the directory is sent to every process
+	d.Ownerships, d.Names, d.Registry, d.Keyring = nil, nil, nil, nil // the directory is sent to every process
 	s.replace(d)
 	return nil
 }

@@ -38,6 +38,16 @@ def test_paused_outlasts_its_block(tenant: Tenant) -> None:
         Sandbox.connect(box.id)
 
 
+def test_named_outlasts_its_block(tenant: Tenant) -> None:
+    with Sandbox(name="shared") as box:
+        box.fork()
+    assert tenant.sandboxes() == {box.id: "running"}
+    assert Sandbox(name="shared", timeout=60).id == box.id
+    with Sandbox.connect("shared") as again:
+        assert again.id == box.id
+    assert tenant.sandboxes() == {}
+
+
 def test_fork_is_all_or_nothing(tenant: Tenant) -> None:
     tenant.limit(sandboxes=2)
     with Sandbox() as box:

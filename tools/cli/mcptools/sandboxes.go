@@ -9,6 +9,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 )
 
@@ -48,10 +49,12 @@ func addSandboxTools(server *mcp.Server) {
 
 type createInput struct {
 	Template string `json:"template,omitempty" jsonschema:"a template or a snapshot, if you have been told of one"`
+	Name     string `json:"name,omitempty" jsonschema:"stands for its sandbox_id; if a sandbox has it, you get that one"`
 }
 
 func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) error {
 	opts := c.create
+	opts.Name = in.Name
 	if in.Template != "" {
 		opts.Template = in.Template
 		opts.Image = ""
@@ -60,11 +63,15 @@ func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) er
 	if err != nil {
 		return err
 	}
-	return a.data(map[string]string{
+	result := map[string]string{
 		"sandbox_id":           sandbox.SandboxID,
 		"region":               sandbox.Region,
 		"ends_once_unused_for": c.idle().String(),
-	})
+	}
+	if sandbox.Existed {
+		result["note"] = "it had this name already, and still has its variables and files"
+	}
+	return a.data(result)
 }
 
 type forkInput struct {
@@ -96,6 +103,7 @@ func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in for
 
 type listedSandbox struct {
 	ID       string    `json:"sandbox_id"`
+	Name     string    `json:"name,omitempty"`
 	Template string    `json:"template"`
 	Region   string    `json:"region"`
 	Started  time.Time `json:"started"`
@@ -111,7 +119,8 @@ func listSandboxes(ctx context.Context, c *caller, _ struct{}, a *answer) error 
 	}
 	list := []listedSandbox{}
 	for _, s := range running[:min(len(running), maxListed)] {
-		list = append(list, listedSandbox{s.SandboxID, s.TemplateID, s.ClientID, s.StartedAt})
+		name := s.Metadata[api.MetadataName]
+		list = append(list, listedSandbox{s.SandboxID, name, s.TemplateID, s.ClientID, s.StartedAt})
 	}
 	return a.data(map[string]any{"sandboxes": list, "total": len(running)})
 }

@@ -76,7 +76,7 @@ func (s *session) start(ctx context.Context, opts skerry.CreateOptions) (*skerry
 	maps.Copy(opts.Metadata, s.create.Metadata)
 	opts.Metadata[labelKey] = s.label
 	sandbox, err := s.client.Create(ctx, opts)
-	if err == nil {
+	if err == nil && !sandbox.Existed {
 		s.remember(ctx, sandbox)
 	}
 	return sandbox, err
@@ -172,7 +172,7 @@ func (s *session) useDefault(ctx context.Context, a *answer) (*skerry.Sandbox, e
 	}
 	s.defaults.Add(opts.IdempotencyKey, sandbox.SandboxID)
 	existed := slices.ContainsFunc(before, func(old api.Sandbox) bool { return old.SandboxID == sandbox.SandboxID })
-	if existed || sandbox.State != api.StateRunning {
+	if existed || sandbox.Existed || sandbox.State != api.StateRunning {
 		return s.client.Use(ctx, sandbox.SandboxID, s.idle())
 	}
 	a.textf("[Started %s as your default sandbox, with no earlier variables or files. It ends once unused for %s.]",

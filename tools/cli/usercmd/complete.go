@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/cli/endpoints"
 	"skerry.dev/skerry/tools/cli/output"
@@ -37,12 +38,14 @@ func completeManySandboxes(
 	}), cobra.ShellCompDirectiveNoFileComp
 }
 
-// sandboxesLike returns the IDs that have the prefix, with the suffix.
+// sandboxesLike returns the IDs and names that have the prefix, with the suffix.
 func sandboxesLike(cmd *cobra.Command, state, prefix, suffix string) (found []cobra.Completion) {
 	askBriefly(cmd, func(ctx context.Context, client *skerry.Client) {
 		for s, err := range client.Sandboxes(ctx, skerry.ListOptions{State: state}) {
-			if err == nil && strings.HasPrefix(s.SandboxID, prefix) {
-				found = append(found, cobra.CompletionWithDesc(s.SandboxID+suffix, output.OneLine(s.TemplateID+", "+s.State)))
+			for _, text := range []string{s.SandboxID, s.Metadata[api.MetadataName]} {
+				if err == nil && text != "" && strings.HasPrefix(text, prefix) {
+					found = append(found, cobra.CompletionWithDesc(text+suffix, output.OneLine(s.TemplateID+", "+s.State)))
+				}
 			}
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,9 +33,15 @@ func copyCommand() *cobra.Command {
 	run := func(ctx context.Context, client *skerry.Client, args []string) (transfer.Summary, error) {
 		fromID, from := splitRemote(args[0])
 		toID, to := splitRemote(args[1])
+		// A file's name may have a colon, and only one side can be a sandbox.
+		if ids.IsSandbox(fromID) && !ids.IsSandbox(toID) {
+			toID, to = "", args[1]
+		} else if ids.IsSandbox(toID) && !ids.IsSandbox(fromID) {
+			fromID, from = "", args[0]
+		}
 		if (fromID == "") == (toID == "") {
 			return transfer.Summary{}, errors.New("exactly one of the two has to be ID:PATH, " +
-				"with an ID that `skerry sandbox list` shows")
+				"with an ID or a name that `skerry sandbox list` shows; write a path here that has a colon as ./PATH")
 		}
 		if output.WantsJSON(cmd) && args[1] == "-" {
 			return transfer.Summary{}, errors.New("--json and the file cannot both go to stdout; name a destination")
@@ -60,7 +67,7 @@ func copyCommand() *cobra.Command {
 // splitRemote returns no ID for a path on this host.
 func splitRemote(arg string) (id, path string) {
 	id, path, found := strings.Cut(arg, ":")
-	if _, isID := ids.BirthRegion(id); !found || !isID {
+	if !found || api.CheckName(id) != nil || filepath.VolumeName(arg) != "" {
 		return "", arg
 	}
 	return id, cmp.Or(path, "~")

@@ -63,6 +63,9 @@ func startTemporary(
 		return nil, nil, err
 	}
 	release := sandbox.KeepAlive(defaultLife)
+	if sandbox.Existed { // it was found by its name, and is not ours to end
+		return sandbox, release, nil
+	}
 	return sandbox, func() {
 		release()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)

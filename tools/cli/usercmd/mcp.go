@@ -3,6 +3,7 @@ package usercmd
 import (
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/tools/cli/endpoints"
 	"skerry.dev/skerry/tools/cli/mcptools"
 	"skerry.dev/skerry/tools/cli/remote"
@@ -26,6 +27,9 @@ func mcpCommand() *cobra.Command {
 		}
 		create := options()
 		create.Timeout = *idle
+		// A name is for the default sandbox alone.
+		create.Name = create.Metadata[api.MetadataName]
+		delete(create.Metadata, api.MetadataName)
 		return mcptools.ServeStdio(cmd.Context(), url, key, create)
 	}
 	return cmd

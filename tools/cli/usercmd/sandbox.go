@@ -65,9 +65,13 @@ func createCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Start a sandbox, and print its ID"}
 	options := createFlags(cmd)
 	timeout := timeoutFlag(cmd, "how long it lives")
+	name := cmd.Flags().String("name", "", "a `NAME` to use in place of its ID; if a sandbox has it, resume that one")
 	autoPause := cmd.Flags().Bool("auto-pause", false, "pause it at its timeout, and wake it for the next call")
 	run := func(ctx context.Context, client *skerry.Client, _ []string) (api.Sandbox, error) {
 		opts := options()
+		if cmd.Flags().Changed("name") {
+			opts.Metadata[api.MetadataName] = *name
+		}
 		opts.Timeout = *timeout
 		opts.AutoPause, opts.AutoResume = *autoPause, *autoPause
 		return withoutTokens(client.Create(ctx, opts))
@@ -183,7 +187,7 @@ func pauseCommand() *cobra.Command {
 		if err != nil {
 			return api.Sandbox{}, err
 		}
-		return withoutTokens(client.Get(ctx, args[0]))
+		return withoutTokens(client.Get(ctx, sandbox.SandboxID))
 	}
 	return waitReport(cmd, "Pausing", run, showID)
 }

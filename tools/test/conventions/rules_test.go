@@ -82,7 +82,7 @@ var schedulerRules = slices.Concat(layers("scheduler", schedulerLayers), []rule{
 
 // belowHandlers are the gateway's packages that its handlers share.
 const belowHandlers = `gateway/auth gateway/calls gateway/catalog gateway/clientinfo gateway/describe gateway/hostnames
-	gateway/httpx gateway/netpolicy gateway/nodeclient gateway/router`
+	gateway/httpx gateway/names gateway/netpolicy gateway/nodeclient gateway/router`
 
 // inGateway returns a rule by which some packages may import only some others of the gateway's.
 func inGateway(from, may, why string) rule {
@@ -99,6 +99,7 @@ var gatewayRules = []rule{
 	inGateway("gateway/front gateway/audit gateway/certs", "", "they serve any server"),
 	inGateway("gateway/restore", "", "it has to work while the regions' leaders serve nothing else"),
 	inGateway("gateway/auth", "gateway/httpx", "who a caller is must not depend on any region"),
+	inGateway("gateway/names", "gateway/httpx gateway/router", "it keeps a name to one sandbox, whoever asks"),
 	inGateway("gateway/describe", "gateway/router", "it only shows records"),
 	inGateway("gateway/netpolicy", "gateway/auth gateway/hostnames gateway/httpx",
 		"a policy is checked before any region is asked"),

@@ -221,6 +221,7 @@ func (w world) http(method, path, body string, headers ...string) reply {
 			req.Header.Del(name)
 		}
 	}
+	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	resp, err := http.DefaultClient.Do(req)
 	w.check(err)
 	defer resp.Body.Close()

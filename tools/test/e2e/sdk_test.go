@@ -29,6 +29,9 @@ func TestOfficialSDKs(t *testing.T) {
 	w.run("Languages", func(w world) {
 		w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/languages.test.cjs")
 	})
+	w.run("names", testNames)
+	w.run("names in JavaScript", func(w world) { w.javascript("js/names.test.cjs") })
+	w.run("names in commands", testNamesInCommands)
 	w.run("E2B's command", func(w world) { testE2BCommand(w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
 	w.run("with only the API's URL", testSDKsStayAwayFromE2B)
 	w.run("behind a balancer", testSlowCallsBehindABalancer)

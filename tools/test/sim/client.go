@@ -25,6 +25,7 @@ type crowd struct {
 	world   *world
 	apiKey  string
 	clients []*client
+	names   []*contestedName
 	// given has the ID and the token of every sandbox that a client was given.
 	given sync.Map
 	// broken has the owners whose creates or forks may have been answered to nobody.

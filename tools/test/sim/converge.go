@@ -53,10 +53,12 @@ func (c *crowd) converge(d *dice) {
 		}
 	})
 	sweeper := &client{crowd: c, dice: d, patient: true}
+	w.await("the names are free", sweeper.freeNames)
 	w.await("nothing is listed", sweeper.sweep)
 	w.awaitEmptyNodes()
 	w.awaitEmptyStores()
 	c.awaitNoOwnerships()
+	w.await("the name records are gone", c.leftNames)
 }
 
 func (c *crowd) eachClient(do func(*client)) {
@@ -235,12 +237,28 @@ func (c *crowd) awaitNoOwnerships() {
 }
 
 func (w *world) ownerships(ids []string) (_ map[string]*directorypb.Ownership, problem string) {
-	from, leader := w.gateways[0].current(), w.federation.leader.Load()
-	client := &http.Client{Transport: w.connector(from)(leader.ID)}
-	federation := directorypb.NewFederationClient(client, "https://"+leader.address)
-	reply, err := federation.GetTitles(from.ctx, &directorypb.GetOwnershipsRequest{Ids: ids})
+	from := w.gateways[0].current()
+	reply, err := w.federationFor(from).GetTitles(from.ctx, &directorypb.GetOwnershipsRequest{Ids: ids})
 	if err != nil {
 		return nil, err.Error()
 	}
 	return reply.Ownerships, ""
+}
+
+// holderOf returns the ID in a name's record.
+func (w *world) holderOf(name string) (id, problem string) {
+	from := w.gateways[0].current()
+	find := &directorypb.FindNameRequest{Key: directorypb.NameKey(api.DefaultTenant, name)}
+	reply, err := w.federationFor(from).FindName(from.ctx, find)
+	if err != nil {
+		return "", err.Error()
+	}
+	return reply.Id, ""
+}
+
+// federationFor returns a process's client of the federation's leader.
+func (w *world) federationFor(from *life) directorypb.FederationClient {
+	leader := w.federation.leader.Load()
+	client := &http.Client{Transport: w.connector(from)(leader.ID)}
+	return directorypb.NewFederationClient(client, "https://"+leader.address)
 }

@@ -56,6 +56,11 @@ var mutants = []mutant{
 		breaks: KilledStaysDead,
 	},
 	{
+		name: "a name's silent region is taken to have lost it", file: "gateway/names/create.go",
+		old: "httpx.HasStatus(err, http.StatusNotFound)", new: "!httpx.HasStatus(err, http.StatusConflict)",
+		breaks: NameIsOne,
+	},
+	{
 		name: "a fork forgets its policy", file: "scheduler/lifecycle/fork.go",
 		old: "parent.Network,", new: "nil,",
 		breaks: NoWiderNetwork,

@@ -12,6 +12,8 @@ const (
 	// CreateIsOwn means that a new sandbox has an ID, a token and contents that are nobody
 	// else's, and that an Idempotency-Key gives it again.
 	CreateIsOwn Promise = "an acknowledged create is one sandbox of its own"
+	// NameIsOne means that two sandboxes which creates of one name have given never live at the same time.
+	NameIsOne Promise = "two creates of one name give one sandbox"
 	// SavedIsKept means that every later read has the writes of an acknowledged pause or checkpoint.
 	SavedIsKept Promise = "an acknowledged pause or checkpoint is kept"
 	// ChangeIsKept means that a sandbox has the last acknowledged timeout, policy and pause, or

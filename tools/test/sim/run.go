@@ -84,6 +84,10 @@ func (w *world) live(crowd *crowd, d *dice, faults int) {
 		crowd.clients = append(crowd.clients, c)
 		working.Go(func() { c.run(ctx) })
 	}
+	for range rivalCount {
+		rival := &client{crowd: crowd, dice: d.split()}
+		working.Go(func() { rival.contend(ctx) })
+	}
 	time.Sleep(3 * time.Second)
 	w.restartGently(d.split())
 	w.harsh.Store(true)
@@ -110,7 +114,7 @@ func (w *world) open(d *dice) *crowd {
 		return ""
 	})
 	time.Sleep(5 * time.Second) // until every gateway has the key, and finds the regions healthy
-	return &crowd{world: w, apiKey: key.Secret}
+	return &crowd{world: w, apiKey: key.Secret, names: newContestedNames()}
 }
 
 // restartGently has a few restarts and reboots, with time to recover in between.

@@ -51,6 +51,7 @@ class Handle(ABC, Generic[Official]):
         self,
         template: str | None = None,
         *,
+        name: str | None = None,
         image: str | None = None,
         cpu_count: int | None = None,
         memory_mb: int | None = None,
@@ -69,6 +70,8 @@ class Handle(ABC, Generic[Official]):
     ) -> None:
         """Starts a sandbox from a template or a snapshot; code-interpreter-v1 by default.
 
+        name: stands for its ID. If a sandbox has it already, this resumes that one.
+            Neither its block nor close() ends a sandbox that is started with a name.
         image: a public image to start from, in place of a template.
         cpu_count, memory_mb: its size, in place of the template's.
         egress: False for no network, or the only domains and addresses that it may reach.
@@ -89,6 +92,7 @@ class Handle(ABC, Generic[Official]):
             "metadata": options.metadata_with(
                 metadata,
                 regions,
+                name=name,
                 durable=durable,
                 image=image,
                 cpuCount=cpu_count,
@@ -171,6 +175,7 @@ class Handle(ABC, Generic[Official]):
             return self
         created: Any = self._sdk(self._client).create(**self._request)
         self._attach(await _settled(created))
+        self._lifetime.shared = "skerry.name" in self._request["metadata"]
         try:
             await self._info()  # the SDK does not show the headers that name region and runtime
         except BaseException as error:

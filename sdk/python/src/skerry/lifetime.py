@@ -33,6 +33,7 @@ class Lifetime:
         self._children: list[Lifetime] = []
         self._stop_renewals: Callable[[], object] = lambda: None
         self.gone = False
+        self.shared = False  # other programs may have been given it for the same name
         self.closings = 0  # tells a fork that it has been overtaken
 
     def hold(self) -> None:
@@ -53,7 +54,7 @@ class Lifetime:
             self._children.extend(children)
 
     def _end_unless_paused(self) -> None:
-        if self.gone:
+        if self.gone or self.shared:
             return
         try:
             if read_info(_describe(self._client, self._id)).state == "paused":

@@ -57,7 +57,7 @@ class Sandbox(_Blocking):
         url: str | None = None,
         api_key: str | None = None,
     ) -> Self:
-        """Finds a sandbox by its ID, and resumes it if it is paused."""
+        """Finds a sandbox by its ID or name, and resumes it if it is paused."""
         return _run(cls._connect(sandbox_id, timeout, language, url, api_key))
 
     def fork(self, count: int = 1, *, timeout: int | None = None) -> list[Self]:
@@ -139,7 +139,7 @@ class AsyncSandbox(_Async):
         url: str | None = None,
         api_key: str | None = None,
     ) -> Self:
-        """Finds a sandbox by its ID, and resumes it if it is paused."""
+        """Finds a sandbox by its ID or name, and resumes it if it is paused."""
         return await cls._connect(sandbox_id, timeout, language, url, api_key)
 
     async def fork(self, count: int = 1, *, timeout: int | None = None) -> list[Self]:
