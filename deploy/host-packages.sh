@@ -24,6 +24,7 @@ need erofs-utils command -v mkfs.erofs
 need e2fsprogs command -v mkfs.ext4
 need dpkg command -v dpkg-deb
 need patch command -v patch
+need git command -v git
 need cpio command -v cpio
 need kmod command -v depmod
 need lz4 command -v lz4

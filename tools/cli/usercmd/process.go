@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/tools/cli/output"
 	"skerry.dev/skerry/tools/cli/remote"
 	"skerry.dev/skerry/tools/cli/terminal"
+	"skerry.dev/skerry/tools/cli/work"
 )
 
 // Exit codes, as timeout(1), docker and shells have them.
@@ -39,6 +40,8 @@ type outcome struct {
 	Truncated bool     `json:"truncated,omitempty"`
 	Problem   string   `json:"problem,omitempty"`
 	Images    []string `json:"images,omitempty"`
+	// Work is what `skerry work` has brought back.
+	Work *work.Report `json:"work,omitempty"`
 }
 
 func outcomeOf(sandbox *skerry.Sandbox, exit skerry.Exit) outcome {

@@ -9,5 +9,6 @@ func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand(),
 		forwardCommand(), sshCommand(), sshConfigCommand(), sshProxyCommand(),
+		workCommand(),
 	}
 }

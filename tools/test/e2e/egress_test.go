@@ -53,6 +53,7 @@ func TestNetwork(t *testing.T) {
 	w.run("headers go to their host alone", testInjection)
 	w.run("secrets break no tool", testSecretsAndTools)
 	w.run("secrets stay outside", testSecretsStayOutside)
+	w.run("skerry work", testWork)
 	w.run("an identity token becomes AWS credentials", testWebIdentity)
 	w.run("a sandbox's own proxy", testOwnProxy)
 	if runtime != nodepb.Firecracker { // the lab's one emulated CPU cannot keep a lease
