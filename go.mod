@@ -45,6 +45,7 @@ require (
 	github.com/oschwald/geoip2-golang v1.13.0
 	github.com/pkg/sftp v1.13.13
 	github.com/prometheus/procfs v0.23.0
+	github.com/rogpeppe/go-internal v1.16.0
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10
 	github.com/vishvananda/netlink v1.3.1

@@ -69,6 +69,14 @@ func (t Tokens) IDInToken(r *http.Request) string {
 	return ""
 }
 
+// OfSandbox returns every access token and traffic token that is good for a sandbox.
+func (t Tokens) OfSandbox(id string) (tokens []string) {
+	for _, key := range t.Keys.TokenKeys(id) {
+		tokens = append(tokens, tokenUnder(key, accessToken, id), tokenUnder(key, trafficToken, id))
+	}
+	return tokens
+}
+
 // CheckCall guards a call to a sandbox's daemon or interpreter. A token that is sent has to be
 // right, even if the route does not need it.
 func (t Tokens) CheckCall(r *http.Request, id string) *api.Error {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"skerry.dev/skerry/gateway/httpx"
@@ -221,6 +222,9 @@ func (p *Proxy) exchange(c call, route *router.Route) (sent bool, err error) {
 	}
 	req.Header.Set(nodepb.HeaderSandbox, c.id)
 	req.Header.Set(nodepb.HeaderEpoch, strconv.FormatUint(route.Epoch, 10))
+	if req.Method == http.MethodPost {
+		req.Header.Set(nodepb.HeaderTokens, strings.Join(p.cfg.Tokens.OfSandbox(c.id), " "))
+	}
 	resp, err := node.RoundTrip(req) //nolint:bodyclose // take or readGone closes it
 	if errors.Is(err, graceful.ErrStopping) {
 		return false, err

@@ -128,6 +128,15 @@ func (s *SandboxProxy) Shut() {
 	}
 }
 
+// Secrets is inject.Rules.Secrets for the config in force, if there is one.
+func (s *SandboxProxy) Secrets() []string {
+	cfg, _ := s.current()
+	if cfg == nil {
+		return nil
+	}
+	return cfg.rules.Secrets()
+}
+
 // await returns the config, or nil if that or the lease does not come in time.
 func (s *SandboxProxy) await(ctx context.Context) *config {
 	cfg, configured := s.current()

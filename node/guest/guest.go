@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/command"
+	"skerry.dev/skerry/node/guest/edits"
 	"skerry.dev/skerry/node/guest/files"
 	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/spawn"
@@ -43,6 +44,7 @@ type Config struct {
 	Spawner  *spawn.Spawner
 	Kernel   Kernel
 	Changes  *changes.Tracker
+	Edits    *edits.Tracker
 	Layers   *steps.Layers
 	// StartServices starts what the image has enabled, and waits for that. It may be repeated.
 	StartServices func(context.Context)
@@ -81,6 +83,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}
 	control := &control{config: config, commands: commands, interpreter: interpreter, tokens: keeper}
 	mux.Handle(guestpb.NewControlHandler(control, rpcOptions))
+	mux.Handle(guestpb.NewRecordingHandler(&recording{edits: config.Edits, commands: commands}, rpcOptions))
 	return control.identify(mux), nil
 }
 

@@ -25,6 +25,10 @@ type Egress interface {
 	// Log returns a copy of the egress log. ContinueLog adds the entries of an earlier one.
 	Log() *networkpb.Log
 	ContinueLog(*networkpb.Log)
+	// TakeContacts returns what has been added to the log since it was last called.
+	TakeContacts() *networkpb.Log
+	// Secrets returns the values that the config in force can send, in the clear, so that they can be masked.
+	Secrets() []string
 
 	// StoreConfig keeps a config for a later agent, in place of the claim's. After an error,
 	// that agent has neither. Calls must not overlap.
@@ -45,6 +49,8 @@ func (e *storedEgress) Address() netip.Addr { return e.address }
 func (e *storedEgress) Log() *networkpb.Log { return e.Journal.Log() }
 
 func (e *storedEgress) ContinueLog(log *networkpb.Log) { e.Journal.Continue(log) }
+
+func (e *storedEgress) TakeContacts() *networkpb.Log { return e.Journal.TakeRecent() }
 
 func (e *storedEgress) StoreConfig(apply *nodepb.ApplyEgress) error {
 	return e.dir.writeEgressConfig(apply)

@@ -50,6 +50,7 @@ type Proxy struct {
 	table     Table
 	brake     Brake
 	histories *history.Registry
+	recorders recorders
 }
 
 // New returns a Proxy for an agent that runs until ctx ends.
@@ -110,6 +111,9 @@ func (p *Proxy) find(id sandboxes.ID, path string) *sandboxes.Copy {
 
 // refuse explains why a call has not been passed to a guest.
 func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, c *sandboxes.Copy, err error) *api.Error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return refusal
+	}
 	switch {
 	case errors.Is(err, calls.ErrTooMany) && r.URL.Path == guestpb.TunnelPath:
 		return api.Errorf(http.StatusTooManyRequests,
@@ -150,7 +154,12 @@ func (p *Proxy) exchange(w http.ResponseWriter, r *http.Request, c *sandboxes.Co
 	if guestpb.IsTunnel(r.URL.Path) {
 		relay.AskForTunnel(req)
 	}
+	answered, err := p.recorders.begin(c, req, r.Header)
+	if err != nil {
+		return p.refuse(w, r, c, err)
+	}
 	resp, err := roundTrip(c, req) //nolint:bodyclose // Respond closes it
+	answered(resp, err)
 	if err != nil {
 		return p.explainCut(c, err)
 	}

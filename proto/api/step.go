@@ -33,6 +33,7 @@ const (
 	OmittedTooLarge = "too-large" // the file is
 	OmittedDiffFull = "diff-full" // the step's diff is
 	OmittedNotKept  = "not-kept"  // the earlier contents were not
+	OmittedInGit    = "in-git"    // git refuses a patch with a path in a .git directory
 )
 
 // A TimelineStep is an entry of GET /sandboxes/{id}/timeline: one call, and what has changed since its parent.

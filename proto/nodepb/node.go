@@ -36,6 +36,9 @@ const (
 const (
 	HeaderSandbox = "Skerry-Sandbox"
 	HeaderEpoch   = "Skerry-Epoch"
+	// HeaderTokens has the sandbox's own tokens, with spaces between them, for its timeline to mask. It
+	// never reaches the guest.
+	HeaderTokens = "Skerry-Masked-Tokens"
 	// HeaderGone marks the node's own answer that it has no such sandbox. The
 	// request has then not been acted on.
 	HeaderGone = "Skerry-Gone"

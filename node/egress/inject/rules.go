@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/semaphore"
@@ -24,13 +25,18 @@ type Rules struct {
 
 	minting *semaphore.Weighted // guards tokens
 	tokens  map[string]token
+
+	mu sync.Mutex
+	// minted has the latest token of each name, and opened the config's values once Secrets has been called.
+	minted map[string]string
+	opened []string
 }
 
-// NewRules opens nothing yet. A value is in the clear only while a request needs it.
+// NewRules opens nothing yet. A value is in the clear only while a request needs it, or a timeline.
 func NewRules(creds *identity.Credentials, subject Subject, config *networkpb.EgressConfig) *Rules {
 	return &Rules{
 		creds: creds, subject: subject, config: config,
-		minting: semaphore.NewWeighted(1), tokens: map[string]token{},
+		minting: semaphore.NewWeighted(1), tokens: map[string]token{}, minted: map[string]string{},
 	}
 }
 

@@ -62,5 +62,8 @@ func (r *Rules) Token(ctx context.Context, name string) (string, error) {
 		return "", fmt.Errorf("getting the iam token %q: %w", name, err)
 	}
 	r.tokens[name] = fresh
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.minted[name] = fresh.text
 	return fresh.text, nil
 }

@@ -26,6 +26,7 @@ type Journal struct {
 	allowed  int
 	dropped  uint64
 	changed  bool
+	recent   *Journal // nil until TakeRecent is first called
 }
 
 type key struct {
@@ -49,7 +50,24 @@ func (j *Journal) Note(c *networkpb.Contact) {
 	c.Problem = strings.ToValidUTF8(c.Problem[:min(len(c.Problem), maxProblemBytes)], "?") // a server may have written it
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.recent != nil {
+		j.recent.add(proto.CloneOf(c))
+	}
 	j.add(c)
+}
+
+// TakeRecent returns the attempts since it was last called, also those that the log has had no room for.
+// The first call returns none.
+func (j *Journal) TakeRecent() *networkpb.Log {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	log := &networkpb.Log{Format: networkpb.Format}
+	if j.recent != nil {
+		log.Contacts = j.recent.contacts
+		log.Dropped = j.recent.dropped
+	}
+	j.recent = &Journal{}
+	return log
 }
 
 func (j *Journal) add(c *networkpb.Contact) {

@@ -40,3 +40,19 @@ func TestTheFullestLogFitsOnTheBus(t *testing.T) {
 		t.Errorf("it has %d bytes", size)
 	}
 }
+
+func TestAFullLogStillTellsOfRecentAttempts(t *testing.T) {
+	var j Journal
+	for port := range uint32(MaxContacts) {
+		j.Note(&networkpb.Contact{Address: "192.0.2.1", Port: port})
+	}
+	j.TakeRecent()
+	j.Note(&networkpb.Contact{Address: "192.0.2.1", Port: 1})
+	j.Note(&networkpb.Contact{Name: "new.test"})
+	if got := j.TakeRecent().Contacts; len(got) != 2 || got[0].Count != 1 || got[1].Name != "new.test" {
+		t.Errorf("got %v", got)
+	}
+	if got := j.TakeRecent().Contacts; len(got) != 0 {
+		t.Errorf("they were told again: %v", got)
+	}
+}

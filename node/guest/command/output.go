@@ -53,6 +53,8 @@ type outputLog struct {
 	// awaited is the place of a client that a pause has sent away, or nil.
 	awaited *reader
 	marked  progress
+	// watch is nil unless the node has yet to be told of the command's end, for a timeline.
+	watch *watch
 }
 
 // progress is how much clients had been sent at some moment.

@@ -85,17 +85,15 @@ func (r *registry) list() []*command {
 	return slices.Clone(r.running)
 }
 
-// logs returns those of all commands, running or not.
-func (r *registry) logs() (logs []*outputLog) {
+// records returns those of all commands, running or not.
+func (r *registry) records() []record {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	records := slices.Clone(r.finished)
 	for _, c := range r.running {
-		logs = append(logs, c.log)
+		records = append(records, c.record)
 	}
-	for _, rec := range r.finished {
-		logs = append(logs, rec.log)
-	}
-	return logs
+	return records
 }
 
 func (r *registry) findRunning(sel *processpb.Selector) (*command, error) {

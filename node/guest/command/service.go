@@ -32,11 +32,13 @@ type Service struct {
 	accounts *account.Database
 	env      atomic.Pointer[map[string]string]
 	commands registry
+	// watchedExit has a token when AwaitExit has to look again.
+	watchedExit chan struct{}
 }
 
 // NewService returns a service with no commands.
 func NewService(spawner *spawn.Spawner, accounts *account.Database) *Service {
-	s := &Service{spawner: spawner, accounts: accounts}
+	s := &Service{spawner: spawner, accounts: accounts, watchedExit: make(chan struct{}, 1)}
 	s.SetEnv(nil)
 	return s
 }
@@ -47,22 +49,22 @@ func (s *Service) SetEnv(env map[string]string) { s.env.Store(&env) }
 // Flush makes every stream send the output that there is, and end with an error.
 // The commands go on.
 func (s *Service) Flush() {
-	for _, log := range s.commands.logs() {
-		log.flush()
+	for _, rec := range s.commands.records() {
+		rec.log.flush()
 	}
 }
 
 // Mark notes how much output clients have been sent, ahead of a snapshot.
 func (s *Service) Mark(name string) {
-	for _, log := range s.commands.logs() {
-		log.mark(name)
+	for _, rec := range s.commands.records() {
+		rec.log.mark(name)
 	}
 }
 
 // Rewind makes a copy of that snapshot deliver output from the mark on.
 func (s *Service) Rewind(name string) {
-	for _, log := range s.commands.logs() {
-		log.rewind(name)
+	for _, rec := range s.commands.records() {
+		rec.log.rewind(name)
 	}
 }
 
@@ -97,6 +99,7 @@ func (s *Service) Start(
 	deadline, _ := ctx.Deadline()
 	go func() {
 		c.supervise(deadline, func() { s.commands.retire(c) })
+		s.announceExit(c.log)
 		s.commands.trim()
 	}()
 	return follow(ctx, c.pid, r, pingEvery, func(e *processpb.Event) error {

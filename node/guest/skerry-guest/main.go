@@ -17,6 +17,7 @@ import (
 	"skerry.dev/skerry/node/guest/boot"
 	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/docker"
+	"skerry.dev/skerry/node/guest/edits"
 	"skerry.dev/skerry/node/guest/heap"
 	"skerry.dev/skerry/node/guest/mounter"
 	"skerry.dev/skerry/node/guest/sftpserver"
@@ -85,6 +86,7 @@ func run() error {
 		Spawner:  spawner,
 		Kernel:   kernel{disk: layers.Disk},
 		Changes:  changes.New(root, layers.Image),
+		Edits:    edits.New("/", root, layers.Image),
 		Layers:   &steps.Layers{Root: root, Image: layers.Image, IsMoved: layers.IsMoved},
 
 		StartServices: dockerd.Start,

@@ -130,6 +130,12 @@ func (e *Egress) Address() netip.Addr { return e.address }
 // Log is empty.
 func (e *Egress) Log() *networkpb.Log { return &networkpb.Log{} }
 
+// TakeContacts is empty.
+func (e *Egress) TakeContacts() *networkpb.Log { return &networkpb.Log{} }
+
+// Secrets is empty.
+func (e *Egress) Secrets() []string { return nil }
+
 // Bind does nothing.
 func (e *Egress) Bind(*lease.Lease) {}
 

@@ -1,0 +1,49 @@
+package guest
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"skerry.dev/skerry/node/guest/command"
+	"skerry.dev/skerry/node/guest/edits"
+	"skerry.dev/skerry/proto/guestpb"
+)
+
+// recording implements guestpb.RecordingHandler.
+type recording struct {
+	edits    *edits.Tracker
+	commands *command.Service
+
+	mu      sync.Mutex
+	secrets []string // oldest first
+}
+
+func (r *recording) Begin(context.Context, *guestpb.BeginRequest) (*guestpb.BeginResponse, error) {
+	r.edits.Start()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return &guestpb.BeginResponse{Commands: r.commands.WatchAll(), Secrets: slices.Clone(r.secrets)}, nil
+}
+
+func (r *recording) Collect(
+	_ context.Context, req *guestpb.CollectRequest, stream *connect.ServerStream[guestpb.CollectResponse],
+) error {
+	if len(req.GetSecrets()) > 0 {
+		r.mu.Lock()
+		r.secrets = guestpb.LatestSecrets(slices.Concat(r.secrets, req.GetSecrets()))
+		r.mu.Unlock()
+	}
+	return r.edits.Collect(stream.Send)
+}
+
+func (r *recording) Peek(_ context.Context, req *guestpb.PeekRequest) (*guestpb.PeekResponse, error) {
+	return r.commands.Peek(req)
+}
+
+func (r *recording) AwaitExit(ctx context.Context, _ *guestpb.AwaitExitRequest) (*guestpb.AwaitExitResponse, error) {
+	pid, err := r.commands.AwaitExit(ctx)
+	return &guestpb.AwaitExitResponse{Pid: pid}, err
+}
