@@ -60,7 +60,9 @@ func (p *Proxy) forwardForOwner(w http.ResponseWriter, r *http.Request, id strin
 		return p.forwardHealth(w, r, id)
 	}
 	c := callTo(w, r, id)
-	c.tellRewind = func(rewind *schedulerpb.Rewind) { writeRewind(w, r, rewind) }
+	if r.URL.Path != api.ToolResultPath { // a client sends that by itself, and its user would not hear
+		c.tellRewind = func(rewind *schedulerpb.Rewind) { writeRewind(w, r, rewind) }
+	}
 	return p.deliver(c)
 }
 
@@ -103,6 +105,9 @@ func (p *Proxy) deliver(c call) *api.Error {
 
 // wake resumes a paused sandbox for a call, if that is wanted.
 func (p *Proxy) wake(r *http.Request, id string, paused *router.Route) (*router.Route, *api.Error) {
+	if r.URL.Path == api.ToolResultPath {
+		return nil, api.Errorf(http.StatusGone, "the call no longer waits: a pause of the sandbox has interrupted its cell")
+	}
 	// Anybody can ask for its health, and SDKs do so to learn whether it runs.
 	onlyAsks := r.URL.Path == "/health" && !paused.Suspended
 	if !paused.WakeOnTraffic || onlyAsks {

@@ -138,6 +138,7 @@ func TestWhatWakesAPausedSandbox(t *testing.T) {
 
 		f.SJC.Put(box, &router.Route{Epoch: 1, Paused: true, WakeOnTraffic: true})
 		f.want(t, f.call("", "/health", ""), http.StatusBadGateway, "it is paused")
+		f.want(t, f.call("", api.ToolResultPath, tokens.Access(box)), http.StatusGone, "no longer waits")
 		f.want(t, f.readFile(), http.StatusOK, "", "sjc/2")
 	})
 }

@@ -71,7 +71,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	commands := command.NewService(config.Spawner, config.Accounts)
 
 	mux := clientRoutes(commands, files.NewService(config.Accounts))
-	for _, pattern := range []string{"/execute", "/contexts", "/contexts/"} {
+	for _, pattern := range []string{"/execute", "/contexts", "/contexts/", "/tools/"} {
 		mux.Handle(pattern, interpreter)
 	}
 	mux.Handle("GET "+guestpb.DiffPath, config.Changes)

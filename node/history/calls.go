@@ -43,7 +43,7 @@ func (h *History) Watch(route string, resp *http.Response) io.ReadCloser {
 			isJSON:     strings.Contains(resp.Header.Get("Content-Type"), "json"),
 			program:    plainProgram.FindString(resp.Header.Get(guestpb.ProgramHeader)),
 		}
-	case route == "/execute":
+	case api.IsCell(route):
 		return &codeStream{resp.Body, h, time.Now()}
 	}
 	return resp.Body

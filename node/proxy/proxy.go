@@ -167,6 +167,10 @@ func (p *Proxy) exchange(w http.ResponseWriter, r *http.Request, c *sandboxes.Co
 		relay.Tunnel(w, resp.Body.(io.ReadWriteCloser))
 		return nil
 	}
+	if lacksTools(r.URL.Path, resp) {
+		resp.Body.Close()
+		return errNoTools
+	}
 	resp.Body = call.Answered(resp.Body)
 	resp.Body = c.History.Watch(r.URL.Path, resp)
 	relay.Respond(w, resp)

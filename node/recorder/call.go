@@ -105,7 +105,7 @@ func (unrecorded) Answered(*http.Response, error) {}
 // sandbox's own. An error is an *api.Error, or says that the request's context or the copy has ended.
 func (r *Recorder) Begin(req *http.Request, tokens []string) (Exchange, error) {
 	read := readers[req.URL.Path]
-	if req.URL.Path == "/execute" {
+	if api.IsCell(req.URL.Path) {
 		read = (*Recorder).readCell
 	}
 	if read == nil || req.Method != http.MethodPost {

@@ -27,6 +27,8 @@ var servicePorts = func() map[string]string {
 		"/contexts":             InterpreterPort,
 		"/contexts/:id":         InterpreterPort,
 		"/contexts/:id/restart": InterpreterPort,
+		ToolCellPath:            InterpreterPort,
+		ToolResultPath:          InterpreterPort,
 	}
 	daemonFiles := []protoreflect.FileDescriptor{
 		processpb.File_e2b_processpb_process_proto,

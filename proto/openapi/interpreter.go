@@ -9,6 +9,11 @@ type execution struct {
 	EnvVars   map[string]string `json:"env_vars"`
 }
 
+type executionWithTools struct {
+	execution
+	api.CellTools
+}
+
 type outputLine struct {
 	Type string `json:"type"`
 }
@@ -34,6 +39,24 @@ func init() {
 			Body:     execution{},
 			Required: []string{"code"},
 			Replies:  Replies{200: Raw{[]string{"application/x-ndjson"}, outputLine{}}},
+		},
+		Operation{
+			Route:    "POST " + api.ToolCellPath,
+			Summary:  "Run code that can call the client's tools. Each call is a line of type tool_call",
+			Auth:     []Credential{accessToken},
+			Headers:  inSandbox,
+			Body:     executionWithTools{},
+			Required: []string{"code"},
+			Replies:  Replies{200: Raw{[]string{"application/x-ndjson"}, outputLine{}}},
+		},
+		Operation{
+			Route:    "POST " + api.ToolResultPath,
+			Summary:  "Answer a tool's call. Gives 410 if no call with that ID is waiting",
+			Auth:     []Credential{accessToken},
+			Headers:  inSandbox,
+			Body:     api.ToolResult{},
+			Required: []string{"id"},
+			Replies:  Replies{204: nil},
 		},
 		Operation{
 			Route:   "POST /contexts",
@@ -69,5 +92,5 @@ func init() {
 	explain[execution]("env_vars", "Variables for this execution alone.")
 	explain[outputLine]("type", "Says what else the line has. stdout and stderr: text and timestamp. "+
 		"error: name, value and traceback. result: is_main_result, and a field for each format. "+
-		"number_of_executions: execution_count. Other lines can be skipped.")
+		"number_of_executions: execution_count. tool_call: id, name and arguments. Other lines can be skipped.")
 }

@@ -2,6 +2,7 @@ package skerry
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,6 +24,10 @@ type Cell struct {
 	ContextID string `json:"context_id,omitempty"`
 	// Env lasts for this cell.
 	Env map[string]string `json:"env_vars,omitempty"`
+	// Tools are functions that this cell can call. If it is cut off, the error is an *InterruptedError.
+	Tools []Tool `json:"-"`
+	// ToolConcurrency is how many of its calls may run at once. Zero means 32.
+	ToolConcurrency int `json:"-"`
 }
 
 // A Result is a value or a figure that a cell has shown, in each form that it has.
@@ -100,9 +105,6 @@ func (s *Sandbox) RunCell(ctx context.Context, cell Cell) (Execution, error) {
 		}
 		return true
 	})
-	if _, tooMuch := errors.AsType[*http.MaxBytesError](err); tooMuch {
-		return Execution{}, fmt.Errorf("the cell's output is over %d bytes; read it with StreamCell", s.client.maxReply)
-	}
 	if err != nil {
 		return Execution{}, err
 	}
@@ -122,19 +124,54 @@ func (s *Sandbox) StreamCell(ctx context.Context, cell Cell) iter.Seq2[Output, e
 
 // execute reads at most maxBytes of output, and stops with no error if take returns false.
 func (g guest) execute(ctx context.Context, cell Cell, maxBytes int64, take func(Output) bool) error {
-	resp, err := g.client.send(ctx, http.MethodPost, "/execute", g.header(api.InterpreterPort), cell)
+	if ctx.Value(g.contextOf(cell)) != nil {
+		return errors.New("a tool cannot run a cell in the context that is waiting for it; use another context")
+	}
+	declared, err := declare(cell)
+	if err != nil {
+		return err
+	}
+	path := "/execute"
+	if len(cell.Tools) > 0 {
+		path = api.ToolCellPath
+	}
+	body := struct {
+		Cell
+		api.CellTools
+	}{cell, declared}
+
+	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, g.contextOf(cell), true))
+	defer cancel(nil)
+	resp, err := g.client.send(ctx, http.MethodPost, path, g.header(api.InterpreterPort), body)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	lines := bufio.NewReader(http.MaxBytesReader(nil, resp.Body, maxBytes))
-	for {
-		line, size, err := readLine(lines, g.client.maxReply)
+	calls := newToolCalls(g, cell, cancel)
+	err = g.readOutput(resp.Body, maxBytes, take, func(line []byte) error { return calls.start(ctx, line) })
+	if err != nil && len(cell.Tools) > 0 {
+		return &InterruptedError{ToolCalls: calls.started, Err: cmp.Or(context.Cause(ctx), err)}
+	}
+	return err
+}
+
+// readOutput passes the lines that call a tool to call. They do not count against maxBytes.
+func (g guest) readOutput(body io.Reader, maxBytes int64, take func(Output) bool, call func([]byte) error) error {
+	lines := bufio.NewReader(body)
+	for left := maxBytes; ; {
+		line, size, err := readLine(lines, g.client.maxReply, maxBytes)
 		out, kind := Output{Skipped: size}, "skipped"
 		if err == nil && line != nil {
 			out, kind, err = parseOutput(line)
 		}
+		if kind == api.ToolCallType {
+			err = call(line)
+		} else {
+			left -= int64(size)
+		}
 		switch {
+		case left < 0:
+			return fmt.Errorf("the cell's output is over %d bytes; read it with StreamCell", maxBytes)
 		case errors.Is(err, io.EOF):
 			return errors.New("the cell's output ended early")
 		case err != nil:
@@ -148,8 +185,8 @@ func (g guest) execute(ctx context.Context, cell Cell, maxBytes int64, take func
 	}
 }
 
-// readLine returns no line, but its size, if that is over the limit.
-func readLine(r *bufio.Reader, limit int) (line []byte, size int, _ error) {
+// readLine returns no line, but its size, if that is over the limit. It gives up beyond maxBytes.
+func readLine(r *bufio.Reader, limit int, maxBytes int64) (line []byte, size int, _ error) {
 	for {
 		part, err := r.ReadSlice('\n')
 		size += len(part)
@@ -158,7 +195,7 @@ func readLine(r *bufio.Reader, limit int) (line []byte, size int, _ error) {
 		} else {
 			line = nil
 		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
+		if !errors.Is(err, bufio.ErrBufferFull) || int64(size) > maxBytes {
 			return line, size, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"skerry.dev/skerry/proto/api"
 )
 
 const maxRequestBytes = 16 << 20
@@ -39,7 +41,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, reply.Code, reply)
 }
 
-// ServeHTTP serves /execute and /contexts. The caller checks tokens.
+// ServeHTTP serves /execute, /tools and /contexts. The caller checks tokens.
 func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mux.ServeHTTP(w, r)
 }
@@ -47,6 +49,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *Service) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("POST /execute", handler(s.execute))
+	mux.Handle("POST "+api.ToolCellPath, handler(s.execute))
+	mux.Handle("POST "+api.ToolResultPath, handler(s.answerTool))
 	mux.Handle("POST /contexts", handler(s.createContext))
 	mux.Handle("GET /contexts", handler(s.listContexts))
 	mux.Handle("DELETE /contexts/{id}", handler(s.deleteContext))
@@ -59,6 +63,7 @@ type executeBody struct {
 	ContextID string            `json:"context_id"`
 	Language  string            `json:"language"`
 	EnvVars   map[string]string `json:"env_vars"`
+	api.CellTools
 }
 
 func (b *executeBody) check() error {
@@ -105,6 +110,13 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 			return refuse(http.StatusBadRequest, "env_vars: %v", err)
 		}
 	}
+	c := &cell{Code: *body.Code, Env: body.EnvVars}
+	if len(body.Tools) > 0 {
+		c.tools = &cellTools{pending: &s.toolCalls}
+		if c.tools.set, err = checkTools(body.CellTools, session.language); err != nil {
+			return err
+		}
+	}
 	// The place is taken before the response begins, so cells run in the order
 	// in which their clients saw them accepted.
 	turn, err := session.queue.join()
@@ -118,7 +130,10 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 		return nil // the client has left
 	}
 	defer session.queue.leave()
-	if failure := session.run(ctx, request{Cell: &cell{Code: *body.Code, Env: body.EnvVars}}, out); failure != nil {
+	if c.tools != nil {
+		c.tools.client = out
+	}
+	if failure := session.run(ctx, request{Cell: c}, out); failure != nil {
 		out.line(failure.line())
 	}
 	return nil

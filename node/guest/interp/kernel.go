@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync/atomic"
 	"time"
+
+	"skerry.dev/skerry/node/guest/interp/tools"
 )
 
 // request is work for a kernel, done in the order of the fields.
@@ -22,6 +24,9 @@ type cell struct {
 	// Rehearsal keeps the cell out of the history and the execution count.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 	Count     int  `json:"count,omitempty"` // set by kernel.count
+
+	tools *cellTools   // nil if it has none
+	Offer *tools.Offer `json:"tools,omitempty"` // set once they are served
 }
 
 // rehearsal takes the paths of a typical first cell, and changes nothing.

@@ -15,17 +15,22 @@ type language struct {
 	prepare func(*launch) (driver, error)
 	// checkEnv, if set, refuses variables that a cell cannot be given.
 	checkEnv func(map[string]string) error
+	// keywords, which no tool can have as its name, are empty if its cells cannot call tools.
+	keywords string
 }
 
 var (
 	python = &language{
 		name: "python", aliases: []string{"", "py"}, displayName: "Python", prepare: preparePython,
+		keywords: pythonKeywords,
 	}
 	javascript = &language{
 		name: "javascript", aliases: []string{"js"}, displayName: "JavaScript", prepare: prepareNode("js"),
+		keywords: javascriptKeywords,
 	}
 	typescript = &language{
 		name: "typescript", aliases: []string{"ts"}, displayName: "TypeScript", prepare: prepareNode("ts"),
+		keywords: javascriptKeywords,
 	}
 	bash = &language{name: "bash", displayName: "Bash", prepare: prepareBash, checkEnv: checkBashEnv}
 

@@ -20,6 +20,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"skerry.dev/skerry/node/guest/interp/tools"
 )
 
 // maxContexts does not count the default ones.
@@ -52,8 +54,9 @@ type Config struct {
 
 // Service is the interpreter of one sandbox.
 type Service struct {
-	config Config
-	mux    *http.ServeMux
+	config    Config
+	mux       *http.ServeMux
+	toolCalls tools.Pending
 
 	mu       sync.Mutex
 	sessions []*session        // oldest first

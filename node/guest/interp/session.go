@@ -47,6 +47,14 @@ func (s *session) run(ctx context.Context, req request, out sink) *failure {
 	}
 	consequence := "this cell did not run; send it again to run it in a fresh interpreter"
 	if k.alive() {
+		if req.Cell != nil && req.Cell.tools != nil {
+			server, err := req.Cell.tools.serve(ctx, k, s.config.User)
+			if err != nil {
+				return &failure{"InterpreterUnavailable", err.Error()}
+			}
+			defer server.Close()
+			req.Cell.Offer = &server.Offer
+		}
 		req.SetEnv = k.catchUpEnv(s.sandboxEnv())
 		req.Reseed = s.needsReseed.Swap(false)
 		if k.exchange(ctx, req, out) {

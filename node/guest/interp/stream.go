@@ -132,6 +132,16 @@ func (s *stream) end() {
 	s.cancel()
 }
 
+// flush sends the lines so far without delay.
+func (s *stream) flush() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.write()
+		s.check(s.control.Flush())
+	}
+}
+
 // tick sends what has gathered, or else a keepalive.
 func (s *stream) tick() {
 	s.mu.Lock()

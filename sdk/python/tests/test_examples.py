@@ -19,6 +19,8 @@ FRAMEWORKS = REPO / ".tools" / "frameworks"
 # Only a sandbox can print this, and the model's script does not know what it will be.
 CODE = "import os; print(os.environ['E2B_SANDBOX_ID'][::-1], 6 * 7)"
 COMMAND = f"python3 -c {shlex.quote(CODE)}"
+# The same, where only the example's own tools know the second number.
+PROGRAM = CODE.replace("6 * 7", "sum(order['total'] for c in customers() for order in orders(c))")
 ANSWER = "The sandbox has spoken."
 
 NO_TELEMETRY = {
@@ -75,6 +77,7 @@ def gemini(request: Json, tool: str, arguments: Json) -> tuple[Json, list[Json]]
 
 EXAMPLES: dict[str, tuple[Path | str, Vendor, str, Json]] = {
     "anthropic_tools.py": (FRAMEWORKS / "venv/bin/python", anthropic, "run_python", {"code": CODE}),
+    "code_mode.py": (FRAMEWORKS / "venv/bin/python", anthropic, "run_python", {"code": PROGRAM}),
     "gemini.py": (FRAMEWORKS / "venv/bin/python", gemini, "run_python", {"code": CODE}),
     "langchain_agent.py": (
         FRAMEWORKS / "venv/bin/python",

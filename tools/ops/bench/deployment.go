@@ -128,11 +128,7 @@ func (d *deployment) agentPeakMB(ctx context.Context) (peak int64, _ error) {
 }
 
 func runCell(ctx context.Context, sandbox *skerry.Sandbox, code string) error {
-	result, err := sandbox.RunCode(ctx, code)
-	if err == nil && result.Error != "" {
-		return errors.New(result.Error)
-	}
-	return err
+	return runWhole(ctx, sandbox, skerry.Cell{Code: code})
 }
 
 func runTrivialCell(ctx context.Context, sandbox *skerry.Sandbox) error {

@@ -38,6 +38,7 @@ type part struct {
 var parts = []part{
 	{"latency", newLatencyBench, nil},
 	{"sdk", newSDKBench, []string{sdkFlag}},
+	{"tools", newToolsBench, nil},
 	{"refill", newRefillBench, nil},
 	{"copies", newCopiesBench, []string{sdkFlag}},
 	{"copies-large", newLargeCopiesBench, []string{sdkFlag, worldFlag}},

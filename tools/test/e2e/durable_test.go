@@ -157,6 +157,8 @@ func testLostRegion(w world) {
 	ordinary.named("taken-twice")
 	child := b.fork(1)[0]
 	w.equal(child.Durability.Standby, "fra")
+	call := child.startWaitingCall()
+	child.checkpoint()
 	checkpoint := b.checkpoint()
 	b.python("x = 'lost'")
 
@@ -206,7 +208,9 @@ func testLostRegion(w world) {
 	w.contains(b.egress(), "other.test@:0 refused: not in allowOut")
 	b.awaitStandby("sin")
 
+	call.wantCutOff()
 	child.wantRewind()
+	w.equal(child.python("step"), "waiting")
 	rolledBack.wantRewind()
 	w.equal(child.python("x"), "42")
 	w.equal(rolledBack.sh("cat file"), "early")

@@ -51,7 +51,9 @@ func TestSandboxesOfTheFirstRelease(t *testing.T) {
 
 	w.upgradeServer()
 	w.skerry("wait")
-	w.equal(*w.create(options{Template: withSource.SnapshotID}).AllowInternetAccess, true)
+	clone := w.create(options{Template: withSource.SnapshotID})
+	w.equal(*clone.AllowInternetAccess, true)
+	clone.wantNoTools()
 	w.equal(*w.create(options{Template: withoutSource.SnapshotID}).AllowInternetAccess, false)
 
 	w.skerry("node", "shutdown", "--dir", dir)

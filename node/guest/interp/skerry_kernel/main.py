@@ -5,7 +5,7 @@ import os
 import site
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
 from .channel import Channel, ChannelClosed
@@ -67,8 +67,15 @@ class Kernel:
         if (cell := request.get("cell")) is None:
             return None
         self._channel.post(count_line(self._shell.execution_count))
-        with _environment(cell.get("env", {})):
+        with _environment(cell.get("env", {})), self._tools(cell.get("tools")):
             return self._shell.execute(cell["code"], rehearsal=cell.get("rehearsal", False))
+
+    def _tools(self, offer: Mapping[str, Any] | None) -> AbstractContextManager[None]:
+        if offer is None:
+            return nullcontext()
+        from .tools import Tools
+
+        return Tools(offer).lent_to(self._shell.user_ns)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ const { forgetHalfLoaded } = require('./modules.js')
 const randomness = require('./randomness.js')
 const { Scope } = require('./scope.js')
 const { replaceStandardStreams, writeAll } = require('./stdio.js')
+const { Tools } = require('./tools.js')
 const { Watchdog } = require('./watchdog.js')
 
 const CHANNEL_FD = 3
@@ -25,7 +26,7 @@ class Kernel {
   #extension
   #scope = new Scope()
   #watchdog = new Watchdog(WATCHDOG_FD, () => this.#interrupt())
-  #running = null // { cell, restoreEnv }
+  #running = null // { cell, restoreEnv, endTools }
   #unseeded = null // why the last reseed failed
 
   constructor(extension) {
@@ -57,7 +58,8 @@ class Kernel {
     }
 
     const cell = new Cell(given.count, this.#extension, given.code)
-    this.#running = { cell, restoreEnv: overrideEnv(given.env ?? {}) }
+    const tools = given.tools && new Tools(given.tools)
+    this.#running = { cell, restoreEnv: overrideEnv(given.env ?? {}), endTools: tools?.lendTo(this.#scope) }
     let line
     try {
       const run = cell.compile(this.#scope)
@@ -93,6 +95,7 @@ class Kernel {
     if (cell.ended || !this.#watchdog.end(cell.count)) return false
     cell.end(this.#scope)
     this.#running.restoreEnv()
+    this.#running.endTools?.()
     this.#running = null
     send(line ? `line ${line}\ndone\n` : 'done\n')
     return true

@@ -2,7 +2,7 @@
 'use strict'
 const { commonJS } = require('./modules.js')
 
-const { defineProperty, hasOwn } = Object
+const { defineProperty, getOwnPropertyDescriptor, hasOwn } = Object
 
 // A declared name is a property of the global object, so that a function sees
 // what a later cell declares anew. The exception is a name that Node defines, such
@@ -29,6 +29,26 @@ exports.Scope = class {
       defineProperty(globalThis, name, { value: globalThis[name], writable: true, enumerable: true, configurable: true })
     }
     return this.#shadows
+  }
+
+  // lend gives a name a value, and returns a function that brings back what that has hidden, unless
+  // the cell has given the name to something else. A value that hides nothing stays.
+  lend(name, value) {
+    const shadowed = this.#shadows.has(name)
+    if (shadowed || this.#builtIn.has(name)) {
+      const hidden = this.#shadows.get(name)
+      this.#shadows.set(name, value)
+      return () => {
+        if (this.#shadows.get(name) !== value) return
+        if (shadowed) this.#shadows.set(name, hidden)
+        else this.#shadows.delete(name)
+      }
+    }
+    const hidden = getOwnPropertyDescriptor(globalThis, name)
+    defineProperty(globalThis, name, { value, writable: true, enumerable: true, configurable: true })
+    return () => {
+      if (hidden && globalThis[name] === value) defineProperty(globalThis, name, hidden)
+    }
   }
 
   // seal makes constants of names, until they are declared again.

@@ -1,16 +1,19 @@
 """Skerry's sandboxes, as a thin layer on the official E2B SDK.
 
-Errors are that SDK's exceptions, but for CellError.
+Errors are that SDK's exceptions, but for CellError and CellInterrupted.
 """
 
 from .client import Client
 from .execution import CellError, Execution
 from .records import Change, Checkpoint, Diff, Durability, Event, Info
 from .sandbox import AsyncSandbox, Sandbox
+from .toolcalls import CellInterrupted
+from .tools import Tool, describe_tools
 
 __all__ = [
     "AsyncSandbox",
     "CellError",
+    "CellInterrupted",
     "Change",
     "Checkpoint",
     "Client",
@@ -20,4 +23,6 @@ __all__ = [
     "Execution",
     "Info",
     "Sandbox",
+    "Tool",
+    "describe_tools",
 ]

@@ -24,6 +24,9 @@ from . import lifetime, options, records
 from .client import Client, succeeded
 from .download import replacing
 from .execution import Execution
+from .toolcalls import DEFAULT_CONCURRENCY
+from .toolcell import ToolCell, context_of
+from .tools import Tools
 
 _KILL_SECONDS = 5
 
@@ -258,17 +261,36 @@ class Handle(ABC, Generic[Official]):
         timeout: float | None = None,
         on_stdout: OnOutput | None = None,
         on_stderr: OnOutput | None = None,
+        tools: Tools | None = None,
+        tool_concurrency: int = DEFAULT_CONCURRENCY,
     ) -> Execution:
-        """Runs a cell, with no time limit unless one is given. If its code fails, see check()."""
-        execution = self.e2b.run_code(
-            code,
-            language=language or self._language,
-            envs=dict(envs or {}),
-            timeout=timeout or 0,
-            on_stdout=(lambda message: on_stdout(message.line)) if on_stdout else None,
-            on_stderr=(lambda message: on_stderr(message.line)) if on_stderr else None,
+        """Runs a cell, with no time limit unless one is given. If its code fails, see check().
+
+        tools: functions that the cell can call by these names, and that run in this program.
+        tool_concurrency: how many of those calls may run at once.
+        """
+        language = language or self._language
+        context = context_of(self.id, language)
+        callbacks: dict[str, Any] = {
+            "on_stdout": (lambda message: on_stdout(message.line)) if on_stdout else None,
+            "on_stderr": (lambda message: on_stderr(message.line)) if on_stderr else None,
+        }
+        if not tools:
+            execution = self.e2b.run_code(
+                code, language=language, envs=dict(envs or {}), timeout=timeout or 0, **callbacks
+            )
+            return Execution(**vars(await _settled(execution)))
+        cell = ToolCell(
+            url=self._client.url,
+            config=self.e2b.connection_config,
+            context=context,
+            request={"code": code, "language": language, "env_vars": dict(envs or {})},
+            tools=tools,
+            concurrency=tool_concurrency,
+            timeout=timeout,
+            callbacks=callbacks,
         )
-        return Execution(**vars(await _settled(execution)))
+        return await cell.run_async() if isinstance(self.e2b, AsyncE2BSandbox) else cell.run()
 
     async def _run_command(
         self,
