@@ -73,7 +73,7 @@ func (in *Instance) configure(rt machine.Runtime, spec *directorypb.MachineSpec,
 }
 
 func (in *Instance) setSlot(slot *network.Slot) {
-	address := slot.GuestPrefix().Addr()
+	address := slot.Address()
 	in.slot = slot
 	in.egress = &storedEgress{SandboxProxy: in.host.egress.ForSandbox(address), address: address, dir: in.dir}
 }

@@ -2,14 +2,21 @@
 package guestpb
 
 import (
+	"net"
 	"net/netip"
 	"strconv"
 
 	"skerry.dev/skerry/proto/api"
 )
 
-// Addresses holds every address that a node gives a guest.
-var Addresses = netip.MustParsePrefix("10.192.0.0/16")
+var (
+	// Address is that of eth0 in every guest. The network's other address is its gateway.
+	Address = netip.MustParsePrefix("10.192.0.2/30")
+	// MAC is that of eth0 in every guest, each of which is on a link of its own.
+	MAC = net.HardwareAddr{6, 0, 0, 0, 0, 2}
+	// Addresses holds Address, and those by which a node tells its guests apart.
+	Addresses = netip.MustParsePrefix("10.192.0.0/16")
+)
 
 const (
 	// Port is the one port on which the daemon listens for its node.

@@ -27,26 +27,27 @@ const (
 const containerNetworks = "/var/run/docker/netns/*"
 
 // ResetConnections ends every TCP connection to the outside, also those of containers. A copy
-// has those of its source, from an address that it no longer has, so nothing that it sent on
-// them would ever be answered.
+// has those of its source, whose other ends it lacks, so one that only listened would wait for ever.
 func ResetConnections() error {
-	err := resetWhere(func(from, to netip.Addr) bool { return guestpb.Addresses.Contains(from) && !to.IsLoopback() })
-	paths, _ := filepath.Glob(containerNetworks) // the pattern is valid
-	if len(paths) == 0 {
+	own, err := net.InterfaceAddrs()
+	if err != nil {
 		return err
 	}
-	// These include the networks of the containers' bridges.
-	own, listErr := net.InterfaceAddrs()
-	if listErr != nil {
-		return errors.Join(err, listErr)
-	}
-	leaves := func(_, to netip.Addr) bool {
-		return !slices.ContainsFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).Contains(to.AsSlice()) })
-	}
+	leaves := func(_, to netip.Addr) bool { return !isInside(own, to) }
+	err = resetWhere(func(from, to netip.Addr) bool { return guestpb.Addresses.Contains(from) && leaves(from, to) })
+	paths, _ := filepath.Glob(containerNetworks) // the pattern is valid
 	for _, path := range paths {
 		err = errors.Join(err, osthread.Disposable(func() error { return resetIn(path, leaves) }))
 	}
 	return err
+}
+
+// isInside reports whether an address is the sandbox's own, or on loopback or a container's bridge.
+func isInside(own []net.Addr, addr netip.Addr) bool {
+	if guestpb.Address.Contains(addr) {
+		return addr == guestpb.Address.Addr() // and not the node's
+	}
+	return slices.ContainsFunc(own, func(a net.Addr) bool { return a.(*net.IPNet).Contains(addr.AsSlice()) })
 }
 
 // resetIn leaves the thread in the network namespace at path.

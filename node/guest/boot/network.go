@@ -12,6 +12,7 @@ import (
 
 // SetAddress replaces eth0's address and gateway. Setting the link down first
 // makes the kernel forget the routes and neighbours of the snapshot's network.
+// Sockets that are bound to an address which stays the same go on.
 func SetAddress(address netip.Prefix) error {
 	return withLink("eth0", func(l link) error {
 		return errors.Join(

@@ -73,8 +73,8 @@ func (l outsideListener) Accept() (net.Conn, error) {
 	}
 }
 
-// isOutside reports whether ip is eth0's neighbour. It asks the kernel each time, since a restore
-// changes our address.
+// isOutside reports whether ip is eth0's neighbour. It asks the kernel each time, since a template
+// may boot without an address.
 func isOutside(ip net.IP) bool {
 	uplink, err := net.InterfaceByName("eth0")
 	if err != nil {

@@ -116,8 +116,13 @@ func Sysctl(name, value string) error {
 type End struct {
 	Namespace *Namespace
 	Name      string
-	Addr      netip.Prefix // optional
-	Gateway   netip.Addr   // optional
+	// The rest is optional.
+	Addr    netip.Prefix
+	Gateway netip.Addr
+	MAC     net.HardwareAddr
+	Group   uint32 // only of the first end
+	// Then is called inside the namespace, once the end is up.
+	Then func(netlink.Link) error
 }
 
 // Join connects two namespaces with a veth pair, addressed and up. The pair
@@ -126,11 +131,14 @@ func Join(a, b End, mtu int) error {
 	err := a.Namespace.Do(func() error {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = a.Name
+		attrs.HardwareAddr = a.MAC
+		attrs.Group = a.Group
 		attrs.MTU = mtu
 		// By default each end gets a queue for every CPU, which is slow to set up.
 		attrs.NumTxQueues, attrs.NumRxQueues = 1, 1
 		veth := netlink.NewVeth(attrs)
 		veth.PeerName = b.Name
+		veth.PeerHardwareAddr = b.MAC
 		veth.PeerNamespace = netlink.NsFd(b.Namespace.file.Fd())
 		if err := netlink.LinkAdd(veth); err != nil {
 			return err
@@ -147,23 +155,29 @@ func Join(a, b End, mtu int) error {
 }
 
 func (e End) configure() error {
-	if err := Configure(e.Name, e.Addr); err != nil || !e.Gateway.IsValid() {
-		return err
-	}
-	return netlink.RouteAdd(&netlink.Route{Gw: e.Gateway.AsSlice()})
-}
-
-// Configure sets a link of the calling thread's namespace up, with addr if it is valid.
-func Configure(name string, addr netip.Prefix) error {
-	link, err := netlink.LinkByName(name)
+	link, err := netlink.LinkByName(e.Name)
 	if err != nil {
 		return err
 	}
-	if addr.IsValid() {
-		ipNet := &net.IPNet{IP: addr.Addr().AsSlice(), Mask: net.CIDRMask(addr.Bits(), addr.Addr().BitLen())}
-		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet}); err != nil {
+	if e.Addr.IsValid() {
+		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: IPNet(e.Addr)}); err != nil {
 			return err
 		}
 	}
-	return netlink.LinkSetUp(link)
+	err = netlink.LinkSetUp(link)
+	if err == nil && e.Gateway.IsValid() {
+		err = netlink.RouteAdd(&netlink.Route{Gw: e.Gateway.AsSlice()})
+	}
+	if err == nil && e.Then != nil {
+		err = e.Then(link)
+	}
+	return err
+}
+
+// Configure sets a link of the calling thread's namespace up, with addr if it is valid.
+func Configure(name string, addr netip.Prefix) error { return End{Name: name, Addr: addr}.configure() }
+
+// IPNet returns a prefix as package netlink takes it.
+func IPNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }

@@ -28,7 +28,6 @@ func fenceSets(table *nftables.Table) (durable, leased *nftables.Set) {
 //
 //	ip saddr @durable ip saddr != @leased ip daddr != GUESTS drop
 func addFence(conn *nftables.Conn, chain *nftables.Chain) error {
-	const sourceOffset, destinationOffset = 12, 16
 	durable, leased := fenceSets(chain.Table)
 	err := errors.Join(conn.AddSet(durable, nil), conn.AddSet(leased, nil))
 	guests := guestpb.Addresses.Addr().AsSlice()[:guestpb.Addresses.Bits()/8]

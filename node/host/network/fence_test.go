@@ -26,7 +26,7 @@ func TestTheKernelEndsALease(t *testing.T) {
 		}) == nil
 	}
 	const brief = 200 * time.Millisecond
-	guest := slot.GuestPrefix().Addr()
+	guest := slot.Address()
 	for _, c := range []struct {
 		leases map[netip.Addr]time.Duration
 		want   bool

@@ -31,15 +31,15 @@ func TestAGuestCannotPassForItsNeighbour(t *testing.T) {
 
 	// The hub has no way out, and takes what is sent to this address itself.
 	outside := netip.MustParseAddr("192.0.2.1")
-	own, stolen := forger.addr(2), neighbour.addr(2)
+	own, stolen := forger.Address(), neighbour.Address()
 	check(forger.ns.Do(func() error {
 		return errors.Join(
-			claimByARP(stolen, forger.addr(1)),
+			claimByARP(stolen, gateway),
 			sendRaw(stolen, outside, "forged"),
-			sendRaw(stolen, forger.addr(1), "forged"),
-			sendRaw(stolen, neighbour.addr(1), "forged"),
-			sendRaw(neighbour.addr(1), stolen, "forged"),
-			sendRaw(own, outside, "honest"),
+			sendRaw(stolen, gateway, "forged"),
+			sendRaw(gateway, stolen, "forged"),
+			sendRaw(own, outside, "forged"),
+			sendRaw(forger.GuestPrefix().Addr(), outside, "honest"),
 		)
 	}))
 	deadline := time.Now().Add(time.Minute)

@@ -21,8 +21,12 @@ func checker(t *testing.T) func(error) {
 func interceptingHub(t *testing.T) (*Hub, *Datagrams) {
 	t.Helper()
 	need.Root(t)
+	return interceptingHubAt(t, filepath.Join(t.TempDir(), "hub"))
+}
+
+func interceptingHubAt(t *testing.T, pin string) (*Hub, *Datagrams) {
+	t.Helper()
 	check := checker(t)
-	pin := filepath.Join(t.TempDir(), "hub")
 	hub, err := OpenHub(pin)
 	check(err)
 	t.Cleanup(func() {

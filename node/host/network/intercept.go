@@ -87,15 +87,6 @@ func Widen(conn *net.TCPConn) {
 	}
 }
 
-// CheckIntercept returns nil if Intercept works on this host. It takes over the namespace.
-func CheckIntercept(ns *netns.Namespace) error {
-	streams, datagrams, err := (&Hub{ns: ns}).Intercept()
-	if err != nil {
-		return err
-	}
-	return errors.Join(streams.Close(), datagrams.Close())
-}
-
 type socketOption struct{ level, name, value int }
 
 // setOptions makes a socket transparent, and sets some further options.
@@ -123,7 +114,7 @@ func routeLocally() error {
 		return err
 	}
 	return netlink.RouteReplace(&netlink.Route{
-		Table: localTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: 1,
+		Table: localTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex,
 		Dst: &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)},
 	})
 }
@@ -143,9 +134,7 @@ func divert(hub *netns.Namespace) error {
 	if err != nil {
 		return err
 	}
-	table := conn.AddTable(newTable())
-	conn.DelTable(table) // which fails unless there is one
-	conn.AddTable(table)
+	table := replaceTable(conn, newTable())
 	chain := conn.AddChain(&nftables.Chain{
 		Table: table, Name: "prerouting", Type: nftables.ChainTypeFilter,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityMangle, Policy: new(nftables.ChainPolicyDrop),

@@ -3,7 +3,8 @@
 // Each has one veth, whose other end is in the node's hub: a namespace with no
 // other interface and no forwarding. The node dials guests from inside the hub,
 // and takes their traffic there (see Intercept). So no packet of a guest's ever
-// leaves, and without the node's process a guest reaches nothing.
+// leaves, and without the node's process a guest reaches nothing. All guests have
+// the same address, which the hub translates to one for each slot (see translate).
 package network
 
 import (
@@ -26,8 +27,16 @@ const (
 	// MaxSlots is how many /30 networks fit in guestpb.Addresses.
 	MaxSlots = 1 << 14
 
-	mtu       = 1500
-	guestLink = "eth0"
+	mtu           = 1500
+	guestLink     = "eth0"
+	loopbackIndex = 1
+)
+
+var (
+	// gateway is the hub's address to every guest.
+	gateway = guestpb.Address.Masked().Addr().Next()
+	// portMAC is that of a guest's end once it only leads to a tap device.
+	portMAC = net.HardwareAddr{6, 0, 0, 0, 0, 3}
 )
 
 // ErrNoSlots means that every address is taken.
@@ -47,37 +56,67 @@ type Hub struct {
 func OpenHub(path string) (*Hub, error) {
 	ns, err := netns.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
-		ns, err = newHub(path)
+		ns, err = newPinned(path)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &Hub{ns: ns, taken: map[int]bool{}}, nil
+	return newHub(ns)
 }
 
-func newHub(path string) (*netns.Namespace, error) {
+func newPinned(path string) (*netns.Namespace, error) {
 	ns, err := netns.New()
 	if err != nil {
 		return nil, err
 	}
-	// A new namespace copies these settings from the host.
-	err = ns.Do(func() error {
-		return errors.Join(
-			netns.Sysctl("ipv4/ip_forward", "0"),
-			netns.Sysctl("ipv4/conf/default/forwarding", "0"),
-			// A guest is known by its address, so it must not be able to use another.
-			netns.Sysctl("ipv4/conf/all/rp_filter", "1"),
-			netns.Sysctl("ipv4/conf/default/rp_filter", "1"),
-		)
-	})
-	if err == nil {
-		err = ns.Pin(path)
-	}
-	if err != nil {
+	if err := ns.Pin(path); err != nil {
 		ns.Close()
 		return nil, err
 	}
 	return ns, nil
+}
+
+// newHub takes over a namespace, which is new or has been a hub.
+func newHub(ns *netns.Namespace) (*Hub, error) {
+	err := ns.Do(func() error {
+		loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}
+		address := &netlink.Addr{IPNet: netns.IPNet(netip.PrefixFrom(gateway, 32))}
+		return errors.Join(resetSettings(), netlink.AddrReplace(loopback, address))
+	})
+	if err == nil {
+		err = translate(ns)
+	}
+	if err != nil {
+		ns.Close()
+		return nil, fmt.Errorf("setting up sandboxes' network (does the kernel lack nf_tables or its family arp, "+
+			"or forbid a user namespace to rewrite packets?): %w", err)
+	}
+	return &Hub{ns: ns, taken: map[int]bool{}}, nil
+}
+
+// linkSettings are those that a hub relies on, and that a new namespace copies from the host.
+var linkSettings = map[string]string{
+	"forwarding": "0",
+	// A guest is known by its address, so it must not be able to use another.
+	"rp_filter": "1",
+	// Tailscale and wg-quick set this. That check would then follow localMark, and refuse every packet.
+	"src_valid_mark": "0",
+	// The gateway's address is on none of the links that ask for it.
+	"arp_ignore": "0",
+}
+
+// resetSettings sets them for all links, for new ones and for each, since the kernel heeds the highest.
+func resetSettings() error {
+	links, err := os.ReadDir("/proc/sys/net/ipv4/conf")
+	for _, link := range links {
+		for name, value := range linkSettings {
+			setErr := netns.Sysctl("ipv4/conf/"+link.Name()+"/"+name, value)
+			if !errors.Is(setErr, os.ErrNotExist) { // its machine may have just ended
+				err = errors.Join(err, setErr)
+			}
+		}
+	}
+	return err
 }
 
 // Close lets go of the hub, and leaves its slots working.
@@ -106,7 +145,7 @@ func (h *Hub) take() (int, error) {
 	for range MaxSlots {
 		index := h.next
 		h.next = (h.next + 1) % MaxSlots
-		if !h.taken[index] {
+		if index != 0 && !h.taken[index] { // the address of slot 0 is the guests' own
 			h.taken[index] = true
 			return index, nil
 		}
@@ -130,8 +169,8 @@ type Slot struct {
 }
 
 func (s *Slot) connect() error {
-	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Addr: netip.PrefixFrom(s.addr(1), 30)}
-	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: s.GuestPrefix(), Gateway: s.addr(1)}
+	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Group: groupFor(s.Address()), Then: s.route}
+	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: guestpb.Address, Gateway: gateway, MAC: guestpb.MAC}
 	err := netns.Join(hubEnd, guestEnd, mtu)
 	if errors.Is(err, unix.EEXIST) {
 		// The kernel is still clearing up after a machine of an earlier agent.
@@ -140,6 +179,19 @@ func (s *Slot) connect() error {
 		}
 	}
 	return err
+}
+
+// route leads the slot's address to the hub's end of its link. Unlike a neighbour that the hub
+// had asked for, a permanent one does not count against the host's limit, of 1,024 by default.
+func (s *Slot) route(link netlink.Link) error {
+	index := link.Attrs().Index
+	to := netns.IPNet(netip.PrefixFrom(s.Address(), 32))
+	return errors.Join(
+		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Dst: to, Src: gateway.AsSlice(), Scope: netlink.SCOPE_LINK}),
+		netlink.NeighSet(&netlink.Neigh{
+			LinkIndex: index, State: netlink.NUD_PERMANENT, IP: guestpb.Address.Addr().AsSlice(), HardwareAddr: guestpb.MAC,
+		}),
+	)
 }
 
 // Index identifies the slot to AdoptSlot.
@@ -157,7 +209,7 @@ func (s *Slot) Path() string {
 func (s *Slot) Number() uint64 { return s.ns.Number() }
 
 // GuestPrefix is the address of the guest's end.
-func (s *Slot) GuestPrefix() netip.Prefix { return netip.PrefixFrom(s.addr(2), 30) }
+func (s *Slot) GuestPrefix() netip.Prefix { return guestpb.Address }
 
 // AddTap bridges the guest's end to a tap device, and leaves its address to the
 // virtual machine that opens that.
@@ -182,6 +234,7 @@ func (s *Slot) AddTap(name string, uid int) error {
 			return err
 		}
 		return errors.Join(
+			netlink.LinkSetHardwareAddr(veth, portMAC), // or the bridge would keep the guest's frames
 			netlink.LinkSetMaster(veth, bridge), netlink.LinkSetMaster(tap, bridge),
 			netlink.LinkSetUp(tap), netlink.LinkSetUp(bridge),
 		)
@@ -192,8 +245,9 @@ func (s *Slot) AddTap(name string, uid int) error {
 	return nil
 }
 
-func (s *Slot) addr(host int) netip.Addr {
-	n := s.index*4 + host
+// Address is that by which the hub knows the slot's guest.
+func (s *Slot) Address() netip.Addr {
+	n := s.index*4 + 2
 	base := guestpb.Addresses.Addr().As4()
 	return netip.AddrFrom4([4]byte{base[0], base[1], byte(n >> 8), byte(n)})
 }
@@ -206,7 +260,7 @@ func (s *Slot) Dial(ctx context.Context, port uint16) (conn net.Conn, err error)
 	// only wake idle sandboxes.
 	dialer := net.Dialer{KeepAlive: -1}
 	err = s.hub.ns.Do(func() error {
-		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.addr(2), port).String())
+		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.Address(), port).String())
 		return err
 	})
 	return conn, err

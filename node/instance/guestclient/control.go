@@ -70,8 +70,8 @@ func (c *Client) Refresh(ctx context.Context, req *guestpb.RefreshRequest) error
 	})
 }
 
-// Individualise is Refresh, and also gives the guest what it must not share with another: its
-// randomness and its address.
+// Individualise is Refresh, and also gives the guest randomness of its own, and has it set up its
+// interface for its new link.
 func (c *Client) Individualise(ctx context.Context, req *guestpb.RefreshRequest) error {
 	req.Seed = make([]byte, 32)
 	rand.Read(req.Seed)

@@ -35,8 +35,7 @@ const (
 	// A huge page would cost a clone 2 MB for its first byte.
 	bootArgs = guestpb.InitArgs + " transparent_hugepage=madvise reboot=k pci=off" +
 		" i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
-	// All guests have these, since each is alone on its link and on its socket.
-	guestMAC = "06:00:00:00:00:02"
+	// All guests have this, since each is alone on its socket.
 	guestCID = 3
 
 	maxReplyBytes = 64 << 10
@@ -175,7 +174,7 @@ func (a *api) putInterface(ctx context.Context) error {
 	device := &models.NetworkInterface{
 		IfaceID:       new("eth0"),
 		HostDevName:   new(tapName),
-		GuestMac:      guestMAC,
+		GuestMac:      guestpb.MAC.String(),
 		RxRateLimiter: limit(netBytes, netPackets),
 		TxRateLimiter: limit(netBytes, netPackets),
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/host/cgroup"
-	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/runtime/firecracker"
 	"skerry.dev/skerry/node/runtime/gvisor"
@@ -67,15 +66,7 @@ func cgroups(ctx context.Context, _ assets.Dir) (_ string, err error) {
 }
 
 func networking(context.Context, assets.Dir) (string, error) {
-	ns, err := netns.New()
-	if err != nil {
-		return "", err
-	}
-	defer ns.Close()
-	if err := netns.Join(netns.End{Namespace: ns, Name: "a"}, netns.End{Namespace: ns, Name: "b"}, 1500); err != nil {
-		return "", err
-	}
-	return "namespaces, veth and nftables", network.CheckIntercept(ns)
+	return "namespaces, veth and nftables", network.Check()
 }
 
 // A trial takes a runtime from its binaries to a running sandbox.

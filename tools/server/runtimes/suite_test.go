@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -29,6 +29,7 @@ func TestRuntime(t *testing.T) {
 	s.run("contents", testContents)
 	s.run("clones", testClones)
 	s.run("network", testNetwork)
+	s.run("sockets on its own address", testOwnAddress)
 	s.run("limits", testLimits)
 	s.run("memory that one system call fills", testOneSystemCall)
 	s.run("a hog that no agent watches", testUnwatchedHog)
@@ -91,9 +92,9 @@ func testClones(s suite) {
 	seen := map[string]bool{}
 	for range 2 {
 		g := s.start()
-		values := strings.Fields(g.sh(`od -An -N16 -tx8 /dev/urandom; echo $SRANDOM; hostname -I
+		values := strings.Fields(g.sh(`od -An -N16 -tx8 /dev/urandom; echo $SRANDOM
 			ls /etc/mark 2>/dev/null; sudo touch /etc/mark`))
-		s.equal(len(values), 4)
+		s.equal(len(values), 3)
 		g.checkClock()
 		for _, value := range values {
 			if seen[value] {
@@ -108,10 +109,27 @@ func testClones(s suite) {
 // address here is in this test's namespaces.
 func testNetwork(s suite) {
 	g, neighbour := s.start(), s.start()
-	other := neighbour.sh(`setsid python3 -m http.server 8000 >/dev/null 2>&1 &
-		until curl -so /dev/null localhost:8000; do sleep 0.1; done; hostname -I`)
-	s.contains(g.sh("ip route show default"), "via "+netip.MustParseAddr(g.sh("hostname -I")).Prev().String())
-	s.equal(g.sh(fmt.Sprintf("curl -sm 2 %s:8000; echo $?", other)), "28")
+	neighbour.sh(`setsid python3 -m http.server 8000 >/dev/null 2>&1 &
+		until curl -so /dev/null localhost:8000; do sleep 0.1; done`)
+	s.equal(g.sh("echo $(hostname -I)"), guestpb.Address.Addr().String())
+	s.contains(g.sh("ip route show default"), "via "+guestpb.Address.Addr().Prev().String())
+	s.equal(g.sh(fmt.Sprintf("curl -sm 2 %s:8000; echo $?", neighbour.Egress().Address())), "28")
+}
+
+func testOwnAddress(s suite) {
+	parent := s.start()
+	parent.python(`import socket
+own = "` + guestpb.Address.Addr().String() + `"
+listener = socket.create_server((own, 7000))
+client = socket.create_connection((own, 7000))
+server = listener.accept()[0]
+datagrams = socket.socket(type=socket.SOCK_DGRAM)
+datagrams.bind((own, 7000))
+datagrams.connect((own, 7000))`)
+	child := s.restore(parent.save())
+	s.equal(child.python(`later = socket.create_connection((own, 7000))
+client.send(b"a"); datagrams.send(b"b"); later.send(b"c")
+server.recv(1) + datagrams.recv(1) + listener.accept()[0].recv(1)`), "b'abc'")
 }
 
 func testLimits(s suite) {

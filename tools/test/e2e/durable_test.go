@@ -247,6 +247,7 @@ func testLostNode(w world) {
 	w.awaitSandboxes("sjc", 0)
 	b := w.create(durable(seattle, api.MetadataRegions, "sjc"))
 	b.remember("4M")
+	b.sh("(cd /tmp\n" + useOwnAddress + ")")
 	b.checkpoint()
 	home := w.busyNode()
 
@@ -261,6 +262,7 @@ func testLostNode(w world) {
 	w.signal(syscall.SIGSTOP, home)
 	w.equal(b.awaitAnswer("ls"), "")
 	b.recall()
+	b.wantOwnAddressWorks()
 	w.contains(fmt.Sprint(b.events()), "node-lost "+home+">sjc")
 	w.signal(syscall.SIGCONT, home)
 	home = w.busyNode()

@@ -137,9 +137,7 @@ func testClosedRanges(w online) {
 	defer service.Close()
 	go func() { _ = http.Serve(recorder{service, w.net}, nil) }()
 	port := service.Addr().(*net.TCPAddr).Port
-	neighbour := w.create(options{})
-	beside := neighbour.sh(`setsid python3 -m http.server 8000 >/dev/null 2>&1 &
-		until curl -so /dev/null localhost:8000; do sleep 0.1; done; hostname -I`)
+	const beside = "10.192.0.6" // the node knows a sandbox by such an address
 
 	// Not even a sandbox's own allowlist opens them.
 	for _, opts := range []options{{}, allowOnly("0.0.0.0/0", "10.0.0.0/8", "*.test", hostAddr)} {
@@ -259,8 +257,8 @@ import select, socket
 s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
 s.sendto(bytes([8, 0, 0, 0, 0, 0, 0, 1]), ("%s", 0))
 print(select.select([s], [], [], 0.5)[0])'`, evilAddr)), "[]")
-	// With its neighbour's address, it would have its neighbour's policy.
-	forged := neighbour.sh("hostname -I")
+	// With an address by which the node knows another, it would have that one's policy.
+	const forged = "10.192.0.6"
 	w.equal(b.sh(fmt.Sprintf(`sudo ip address add %s/32 dev eth0 && python3 -c '
 import socket
 query = b"\0\7\1\0\0\1\0\0\0\0\0\0\6forged\4test\0\0\1\0\1"

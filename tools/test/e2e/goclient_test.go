@@ -29,7 +29,7 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 			"Run": testRun, "Exec": testExec, "Shell": testShell, "Copy": testCopy,
 			"Lifecycle": testLifecycleCommands, "Endpoints": testEndpoints,
 			"Forward": testForward, "Dial": testDial, "SSH": testSSHCommands, "SCP": testSSHFiles,
-			"Editor": testSSHForwarding, "Signals": testSSHSignals,
+			"Editor": testSSHForwarding, "Signals": testSSHSignals, "Address": testOwnAddress,
 			"MCP": testOfficialMCPClient, "Tools": testWaitingTools,
 		} {
 			w.run(name, func(w world) {
