@@ -50,6 +50,7 @@ func (r *Runtime) writeBundle(spec machine.Spec, args []string) error {
 			"dev.gvisor.spec.rootfs.overlay": "dir=" + machineDir,
 			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%dm", spec.DiskMB),
 			// These are for deploy/gvisor/patches.
+			"dev.gvisor.cpus":              strconv.Itoa(spec.CPUs),
 			"dev.gvisor.filestore.inodes":  strconv.Itoa(spec.MemoryMB * inodesPerMB),
 			"dev.gvisor.filestore.reserve": strconv.FormatInt(disk.Reserve(), 10),
 			"dev.gvisor.filestore.grace":   strconv.Itoa(diskspace.Grace),

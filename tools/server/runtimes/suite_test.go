@@ -27,6 +27,8 @@ var ownTests = func(suite) {}
 func TestRuntime(t *testing.T) {
 	s := newSuite(t)
 	s.run("contents", testContents)
+	s.run("job control", testJobControl)
+	s.run("the CPUs that are shown", testCPUsAreShown)
 	s.run("clones", testClones)
 	s.run("network", testNetwork)
 	s.run("sockets on its own address", testOwnAddress)
