@@ -48,7 +48,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools c
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) desktop-sdk rclone
+.PHONY: $(EXTRAS) firefox desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
 
 build:
@@ -85,7 +85,7 @@ test:
 
 # Adds the tests that call long, such as those of the packages, backups, upgrades and random faults.
 test-long: dist
-	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites buildah desktop-sdk rclone
+	@+$(TOGETHER) $(FOR_E2E) $(EXTRAS) suites buildah firefox desktop-sdk rclone
 	@$(MAKE) --no-print-directory old-release
 	@$(MAKE) --no-print-directory e2e SHORT=
 	@$(MAKE) --no-print-directory sim-mutants
@@ -174,6 +174,9 @@ chromium: host
 
 ssh: host
 	@deploy/host-packages.sh --ssh
+
+firefox: host
+	@deploy/host-packages.sh --firefox
 
 parts: skerry guest gvisor seed
 

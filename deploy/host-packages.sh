@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what building needs on this host, if anything is missing. With --qemu,
-# also what testing the microVMs' guest needs; with --chromium, what testing the console
-# needs; with --buildah, what Dockerfiles' results are compared with;
+# also what testing the microVMs' guest needs; with --chromium or --firefox, what testing the
+# console needs; with --buildah, what Dockerfiles' results are compared with;
 # with --ssh, the clients that `skerry ssh` is tested with;
 # with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
 # With --go it only checks for Go.
@@ -37,6 +37,7 @@ case $* in
 	need chromium command -v chromium
 	need fonts-dejavu-core test -e /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
 	;;
+--firefox) need firefox-esr command -v firefox-esr ;;
 --buildah)
 	need buildah command -v buildah
 	need runc command -v runc

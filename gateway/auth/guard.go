@@ -160,14 +160,14 @@ func (g *Guard) identifyAdmin(c echo.Context) error {
 }
 
 func (g *Guard) identifyOperator(c echo.Context) error {
-	if err := g.identifyAdmin(c); err != nil {
+	if g.IsOperator(c.Request()) {
+		return g.identifyAdmin(c)
+	}
+	if err := g.identifyTenant(c); err != nil {
 		return err
 	}
-	if CallerOf(c).Scope != api.ScopeOperator {
-		return api.Errorf(http.StatusForbidden,
-			"this route needs the operator's admin key (SKERRY_ADMIN_KEY), and not a tenant's")
-	}
-	return nil
+	return api.Errorf(http.StatusForbidden,
+		"this route needs the operator's admin key (SKERRY_ADMIN_KEY), and not a tenant's")
 }
 
 func (g *Guard) identifyByVolumeToken(c echo.Context) error {

@@ -40,6 +40,7 @@ type Handlers struct {
 	Logger *slog.Logger
 
 	views     views
+	nodes     knownNodes
 	terminals terminals
 }
 

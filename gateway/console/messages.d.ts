@@ -12,9 +12,11 @@ declare namespace API {
     longitude: number;
     healthy: boolean;
     problem?: string;
+    barred?: boolean;
     answered: boolean;
     roundTripMs: number;
     running: number;
+    unreachable: number;
     paused: number;
     durable: number;
     standbys?: Record<string, number>;
@@ -39,6 +41,7 @@ declare namespace API {
     name: string;
     runtime: string;
     problem?: string;
+    status: "reachable" | "unreachable" | "unknown";
     sandboxes: number;
     warm: number;
     memoryMB: number;
@@ -73,6 +76,8 @@ declare namespace API {
     node?: string;
     runtime: string;
     state: "running" | "paused";
+    condition?: "unreachable" | "suspended" | "in-transit";
+    hasPause?: boolean;
     startedAt: string;
     endAt: string;
     expiresAt: string | null;

@@ -20,11 +20,25 @@ import (
 // censusTimeout keeps a silent region from delaying the news of the others.
 const censusTimeout = 2 * time.Second
 
-// regionsInView returns those that a tenant may use, or for "" all.
-func (h *Handlers) regionsInView(tenant string) []*router.Region {
+// mayUse reports whether a tenant may make sandboxes in a region. For "" it is true of all.
+func (h *Handlers) mayUse(tenant, region string) bool {
 	allowed, _ := h.Router.AllowedRegions(tenant, nil) // it fails if there are none
-	return allowed
+	return slices.ContainsFunc(allowed, func(r *router.Region) bool { return r.Name() == region })
 }
+
+// concerns reports whether a tenant may use a region, or had sandboxes there when that last answered.
+func (h *Handlers) concerns(tenant, region string) bool {
+	return h.mayUse(tenant, region) || h.views.hadSandboxes(tenant, region)
+}
+
+// isInView reports whether a tenant's overview has a region. Another gateway may have served that.
+func (h *Handlers) isInView(ctx context.Context, tenant string, region *router.Region) bool {
+	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
+	defer cancel()
+	return h.concerns(tenant, region.Name()) || hasSandboxes(censusOf(ctx, region, tenant))
+}
+
+func hasSandboxes(r api.RegionOverview) bool { return r.Running+r.Unreachable+r.Paused > 0 }
 
 func (h *Handlers) overview(c echo.Context) error {
 	who := auth.CallerOf(c)
@@ -47,18 +61,25 @@ func (h *Handlers) overview(c echo.Context) error {
 func (h *Handlers) takeCensus(ctx context.Context, tenant string) []api.RegionOverview {
 	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
 	defer cancel()
-	inView := h.regionsInView(tenant)
 	ask := func(ctx context.Context, region *router.Region) (api.RegionOverview, error) {
 		overview := censusOf(ctx, region, tenant)
-		maps.DeleteFunc(overview.Standbys, func(name string, _ uint32) bool { return !isAmong(inView, name) })
+		overview.Barred = !h.mayUse(tenant, region.Name())
 		return overview, nil
 	}
-	overviews, _ := router.AskEach(ctx, inView, ask)
-	return overviews
-}
+	overviews, _ := router.AskEach(ctx, h.Router.RegionsOf(tenant), ask)
+	if tenant == "" {
+		h.nodes.complete(overviews, h.Directory.Current(), time.Now())
+		return overviews
+	}
 
-func isAmong(all []*router.Region, name string) bool {
-	return slices.ContainsFunc(all, func(r *router.Region) bool { return r.Name() == name })
+	h.views.noteSandboxes(tenant, overviews)
+	overviews = slices.DeleteFunc(overviews, func(r api.RegionOverview) bool {
+		return !hasSandboxes(r) && !h.concerns(tenant, r.Name)
+	})
+	for _, overview := range overviews {
+		maps.DeleteFunc(overview.Standbys, func(name string, _ uint32) bool { return !h.concerns(tenant, name) })
+	}
+	return overviews
 }
 
 // censusOf asks the leader once. The router's calls would wait for an election, and count a
@@ -92,7 +113,8 @@ func censusOf(ctx context.Context, region *router.Region, tenant string) api.Reg
 	}
 	o.Answered = true
 	o.RoundTripMs = float64(roundTrip.Microseconds()) / 1000
-	o.Running = census.Running
+	o.Running = census.Running - census.Unreachable
+	o.Unreachable = census.Unreachable
 	o.Paused = census.Paused
 	o.Durable = census.Durable
 	o.Standbys = census.Standbys
@@ -102,6 +124,8 @@ func censusOf(ctx context.Context, region *router.Region, tenant string) api.Reg
 		o.Problem = "it is draining"
 	case status.GetReadyNodes() == 0:
 		o.Problem = "no node is ready"
+	case census.Unreachable > 0:
+		o.Problem = "a node that has sandboxes is unreachable"
 	case census.Durable > 0 && !status.GetLeased():
 		o.Problem = "it has no lease, so its durable sandboxes are frozen"
 	case !o.Healthy:
@@ -116,38 +140,8 @@ func censusOf(ctx context.Context, region *router.Region, tenant string) api.Reg
 	for _, node := range census.Status.GetNodes() {
 		shown := describeNode(node, census.Status.OperatorState)
 		o.Nodes = append(o.Nodes, shown)
-		if node.Reachable {
-			o.MemoryMB += shown.MemoryMB
-			o.UsedMemoryMB += shown.UsedMemoryMB
-		}
-	}
-	return o
-}
-
-func describeNode(node *schedulerpb.NodeStatus, state *schedulerpb.OperatorState) api.NodeOverview {
-	r := node.Report
-	o := api.NodeOverview{
-		Name:         r.Node,
-		Runtime:      r.Platform.GetRuntime(),
-		Sandboxes:    r.Sandboxes,
-		MemoryMB:     r.MemoryMb,
-		UsedMemoryMB: max(0, r.MemoryMb-r.FreeMemoryMb),
-	}
-	for _, stock := range r.Templates {
-		o.Warm += stock.Warm
-	}
-	switch {
-	case !node.Reachable:
-		o.Problem = "it is unreachable"
-	case r.StoreProblem != "":
-		o.Problem = r.StoreProblem
-	case slices.Contains(state.GetDrainingNodes(), r.Node):
-		o.Problem = "it is draining"
-	case r.Pressure != "":
-		o.Problem = r.Pressure
-	case len(r.Problems) > 0:
-		template := slices.Min(slices.Collect(maps.Keys(r.Problems)))
-		o.Problem = "template " + template + ": " + r.Problems[template]
+		o.MemoryMB += shown.MemoryMB
+		o.UsedMemoryMB += shown.UsedMemoryMB
 	}
 	return o
 }

@@ -21,7 +21,7 @@ import (
 
 const (
 	maxSearchPage  = 500
-	maxSearchBytes = 256
+	maxSearchBytes = 1024
 )
 
 var errNoLeader = errors.New("the region has no leader")
@@ -31,6 +31,15 @@ func show(s *schedulerpb.Sandbox, who auth.Caller) api.ShownSandbox {
 	shown := api.ShownSandbox{Sandbox: describe.Sandbox(s), Tenant: s.Tenant, Runtime: s.Runtime, Ancestors: s.Ancestors}
 	if who.Scope == api.ScopeOperator && !s.Paused() {
 		shown.Node = s.Node
+	}
+	shown.HasPause = s.Saved != nil
+	switch {
+	case s.Unreachable:
+		shown.Condition = api.ConditionUnreachable
+	case s.InTransit:
+		shown.Condition = api.ConditionInTransit
+	case s.Paused() && s.Suspended:
+		shown.Condition = api.ConditionSuspended
 	}
 	return shown
 }
@@ -49,14 +58,14 @@ func (h *Handlers) searchSandboxes(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	tenant := auth.TenantOf(c)
 	// A tenant may still have sandboxes where it can make no more.
-	asked := h.Router.RegionsOf(auth.TenantOf(c))
-	inView := h.regionsInView(auth.TenantOf(c))
+	asked := h.Router.RegionsOf(tenant)
 	if name := api.RegionName(c.QueryParam("region")); name != "" {
-		if !isAmong(inView, name) {
+		asked = slices.DeleteFunc(asked, func(r *router.Region) bool { return r.Name() != name })
+		if len(asked) == 0 || !h.isInView(c.Request().Context(), tenant, asked[0]) {
 			return httpx.BadRequest("there is no region %.80q for this key", name)
 		}
-		asked = slices.DeleteFunc(asked, func(r *router.Region) bool { return r.Name() != name })
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), router.AskTimeout)
 	defer cancel()
@@ -72,7 +81,7 @@ func (h *Handlers) searchSandboxes(c echo.Context) error {
 	var merged []*schedulerpb.Sandbox
 	for i, page := range pages {
 		merged = append(merged, page.GetSandboxes()...)
-		if (page == nil || page.Partial) && slices.Contains(inView, asked[i]) {
+		if (page == nil || page.Partial) && h.concerns(tenant, asked[i].Name()) {
 			reply.MissingRegions = append(reply.MissingRegions, asked[i].Name())
 		}
 	}
@@ -101,9 +110,10 @@ func readSearch(c echo.Context) (req *schedulerpb.SearchRequest, limit int, err 
 	if req.Tenant, err = auth.TenantInView(c, c.QueryParam("tenant")); err != nil {
 		return nil, 0, err
 	}
-	for _, text := range []string{req.Text, req.Founder, req.Tenant} {
-		if len(text) > maxSearchBytes || !utf8.ValidString(text) {
-			return nil, 0, httpx.BadRequest("search, founder and tenant must be UTF-8, of at most %d bytes", maxSearchBytes)
+	for _, name := range []string{"search", "founder", "tenant"} {
+		if text := c.QueryParam(name); len(text) > maxSearchBytes || !utf8.ValidString(text) {
+			return nil, 0, httpx.BadRequest("the %s must be UTF-8 of at most %d bytes, and has %d",
+				name, maxSearchBytes, len(text))
 		}
 	}
 	if !slices.Contains([]string{"", "true", "false"}, c.QueryParam("durable")) {

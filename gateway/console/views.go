@@ -31,6 +31,16 @@ type views struct {
 type view struct {
 	trends.History
 	watched time.Time
+	// occupied says of each region whether the tenant had sandboxes there when it last answered.
+	occupied map[string]bool
+}
+
+func (v *view) noteSandboxes(regions []api.RegionOverview) {
+	for _, region := range regions {
+		if region.Answered {
+			v.occupied[region.Name] = hasSandboxes(region)
+		}
+	}
 }
 
 // watch keeps a tenant's history going, or starts it with how the regions are now.
@@ -49,10 +59,27 @@ func (vs *views) watch(tenant string, now time.Time, regions []api.RegionOvervie
 				return vs.tenants[a].watched.Compare(vs.tenants[b].watched)
 			}))
 		}
-		vs.tenants[tenant] = &view{}
+		vs.tenants[tenant] = &view{occupied: map[string]bool{}}
+		vs.tenants[tenant].noteSandboxes(regions)
 		vs.tenants[tenant].Sample(now, regions)
 	}
 	vs.tenants[tenant].watched = now
+}
+
+// noteSandboxes does nothing for a tenant who has not looked.
+func (vs *views) noteSandboxes(tenant string, regions []api.RegionOverview) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	if v := vs.tenants[tenant]; v != nil {
+		v.noteSandboxes(regions)
+	}
+}
+
+func (vs *views) hadSandboxes(tenant, region string) bool {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	v := vs.tenants[tenant]
+	return v != nil && v.occupied[region]
 }
 
 // of takes "" for the whole. It returns nil for a tenant who has not looked.

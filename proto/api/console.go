@@ -21,13 +21,17 @@ type RegionOverview struct {
 	Longitude float64 `json:"longitude"`
 	Healthy   bool    `json:"healthy"`
 	Problem   string  `json:"problem,omitempty"`
+	// Barred says that the tenant has sandboxes there, and may make no more.
+	Barred bool `json:"barred,omitempty"`
 
 	// Answered says that the rest is known.
 	Answered    bool    `json:"answered"`
 	RoundTripMs float64 `json:"roundTripMs"`
-	Running     uint32  `json:"running"`
-	Paused      uint32  `json:"paused"`
-	Durable     uint32  `json:"durable"`
+	// A sandbox counts as one of these three.
+	Running     uint32 `json:"running"`
+	Unreachable uint32 `json:"unreachable"`
+	Paused      uint32 `json:"paused"`
+	Durable     uint32 `json:"durable"`
 	// Standbys counts the durable sandboxes that each other region has a replica of.
 	Standbys map[string]uint32 `json:"standbys,omitempty"`
 	// For the operator, memory is what reachable nodes have and use. For a tenant it is
@@ -44,14 +48,24 @@ type RegionOverview struct {
 
 // A NodeOverview is the gist of a NodeStatus.
 type NodeOverview struct {
-	Name         string `json:"name"`
-	Runtime      string `json:"runtime"`
-	Problem      string `json:"problem,omitempty"`
+	Name    string `json:"name"`
+	Runtime string `json:"runtime"`
+	Problem string `json:"problem,omitempty"`
+	// Status is NodeReachable, NodeUnreachable or NodeUnknown. Only the first comes with the rest.
+	Status       string `json:"status"`
 	Sandboxes    uint32 `json:"sandboxes"`
 	Warm         uint32 `json:"warm"`
 	MemoryMB     int64  `json:"memoryMB"`
 	UsedMemoryMB int64  `json:"usedMemoryMB"`
 }
+
+// The statuses of a NodeOverview.
+const (
+	NodeReachable   = "reachable"
+	NodeUnreachable = "unreachable"
+	// NodeUnknown is for one that was seen earlier, and of which its region says nothing now.
+	NodeUnknown = "unknown"
+)
 
 // Trends are what one gateway has seen lately.
 type Trends struct {
@@ -80,11 +94,22 @@ type ShownSandbox struct {
 	Sandbox
 	Tenant  string `json:"tenant"`
 	Runtime string `json:"runtime"`
+	// Condition says why one whose state is running does not run now. It is empty if it does.
+	Condition string `json:"condition,omitempty"`
+	// HasPause says that it has a saved state to go back to, if its node is lost.
+	HasPause bool `json:"hasPause,omitempty"`
 	// Node is only for the operator.
 	Node string `json:"node,omitempty"`
 	// Ancestors are the sandboxes that it descends from by forks, its parent last.
 	Ancestors []string `json:"ancestors,omitempty"`
 }
+
+// The conditions of a ShownSandbox.
+const (
+	ConditionUnreachable = "unreachable"
+	ConditionSuspended   = "suspended"
+	ConditionInTransit   = "in-transit"
+)
 
 // A SandboxPage has the newest first.
 type SandboxPage struct {

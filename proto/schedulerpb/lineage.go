@@ -5,14 +5,6 @@ import "slices"
 // maxAncestors bounds what a record pays for being a fork of a fork.
 const maxAncestors = 16
 
-// Founder returns the ID that all sandboxes of one fork tree share.
-func (s *Sandbox) Founder() string {
-	if len(s.Ancestors) == 0 {
-		return s.Id
-	}
-	return s.Ancestors[0]
-}
-
 // Lineage returns the ancestors of the sandbox's children.
 func (s *Sandbox) Lineage() []string {
 	line := slices.Concat(s.Ancestors, []string{s.Id})

@@ -11,7 +11,7 @@ func TestALongLineKeepsItsFounderAndItsLatest(t *testing.T) {
 		s = &Sandbox{Id: fmt.Sprint(i), Ancestors: s.Lineage()}
 	}
 	line := s.Ancestors
-	if len(line) != maxAncestors || s.Founder() != "0" || line[1] != "85" || line[maxAncestors-1] != "99" {
+	if len(line) != maxAncestors || line[0] != "0" || line[1] != "85" || line[maxAncestors-1] != "99" {
 		t.Errorf("got %v", line)
 	}
 }

@@ -337,6 +337,9 @@ type Sandbox struct {
 	Timeline *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	// Each kind of checkpoint that its timeline has, with only its needs and its spec.
 	TimelineKinds []*nodepb.Saved `protobuf:"bytes,141,rep,name=timeline_kinds,json=timelineKinds,proto3" json:"timeline_kinds,omitempty"`
+	// True if it should be running on a node that the leader does not hear from. This is set only
+	// in answers to users' questions, and never in the record.
+	Unreachable bool `protobuf:"varint,150,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
 	// As in CreateRequest.
 	EnvDigest     []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -616,6 +619,13 @@ func (x *Sandbox) GetTimelineKinds() []*nodepb.Saved {
 		return x.TimelineKinds
 	}
 	return nil
+}
+
+func (x *Sandbox) GetUnreachable() bool {
+	if x != nil {
+		return x.Unreachable
+	}
+	return false
 }
 
 func (x *Sandbox) GetEnvDigest() []byte {
@@ -4926,12 +4936,13 @@ type SearchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for all.
 	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// Part of an ID, a tenant, a template or a KEY=VALUE of metadata, in any letter case.
+	// Words, of which each has to be part of the ID, the tenant, the template or a KEY=VALUE of
+	// metadata, in any letter case.
 	Text        string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	SkipRunning bool   `protobuf:"varint,3,opt,name=skip_running,json=skipRunning,proto3" json:"skip_running,omitempty"`
 	SkipPaused  bool   `protobuf:"varint,4,opt,name=skip_paused,json=skipPaused,proto3" json:"skip_paused,omitempty"`
 	OnlyDurable bool   `protobuf:"varint,5,opt,name=only_durable,json=onlyDurable,proto3" json:"only_durable,omitempty"`
-	// If set, only this sandbox and those whose first ancestor it is.
+	// If set, only this sandbox and those that have it among their ancestors.
 	Founder string `protobuf:"bytes,6,opt,name=founder,proto3" json:"founder,omitempty"`
 	// Exclusive.
 	After         *Position `protobuf:"bytes,7,opt,name=after,proto3" json:"after,omitempty"`
@@ -5082,7 +5093,9 @@ type CensusResponse struct {
 	Cpus     uint64 `protobuf:"varint,5,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	MemoryMb uint64 `protobuf:"varint,6,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	// It has the nodes only if no tenant was named.
-	Status        *StatusResponse `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
+	Status *StatusResponse `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
+	// How many of those that run are unreachable, as in Sandbox.
+	Unreachable   uint32 `protobuf:"varint,150,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5166,6 +5179,13 @@ func (x *CensusResponse) GetStatus() *StatusResponse {
 	return nil
 }
 
+func (x *CensusResponse) GetUnreachable() uint32 {
+	if x != nil {
+		return x.Unreachable
+	}
+	return 0
+}
+
 type ForkResponse_Child struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If this is not set, code and error say why.
@@ -5235,7 +5255,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x10KeepImageRequest\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
 	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
-	"\x11KeepImageResponse\"\xc5\v\n" +
+	"\x11KeepImageResponse\"\xe8\v\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -5276,7 +5296,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\rsaved_unix_ms\x18  \x01(\x03R\vsavedUnixMs\x123\n" +
 	"\x06rewind\x18! \x01(\v2\x1b.skerry.scheduler.v1.RewindR\x06rewind\x129\n" +
 	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\x12=\n" +
-	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x12\x1e\n" +
+	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x12!\n" +
+	"\vunreachable\x18\x96\x01 \x01(\bR\vunreachable\x12\x1e\n" +
 	"\n" +
 	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
@@ -5660,7 +5681,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x05after\x18\a \x01(\v2\x1d.skerry.scheduler.v1.PositionR\x05after\x12\x14\n" +
 	"\x05limit\x18\b \x01(\rR\x05limit\"'\n" +
 	"\rCensusRequest\x12\x16\n" +
-	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\xd6\x02\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\xf9\x02\n" +
 	"\x0eCensusResponse\x12\x18\n" +
 	"\arunning\x18\x01 \x01(\rR\arunning\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\rR\x06paused\x12\x18\n" +
@@ -5668,7 +5689,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\bstandbys\x18\x04 \x03(\v21.skerry.scheduler.v1.CensusResponse.StandbysEntryR\bstandbys\x12\x12\n" +
 	"\x04cpus\x18\x05 \x01(\x04R\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x06 \x01(\x04R\bmemoryMb\x12;\n" +
-	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x1a;\n" +
+	"\x06status\x18\a \x01(\v2#.skerry.scheduler.v1.StatusResponseR\x06status\x12!\n" +
+	"\vunreachable\x18\x96\x01 \x01(\rR\vunreachable\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xad\x1e\n" +

@@ -145,7 +145,7 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 		Templates: l.builds, Volumes: l.Volumes, Names: cfg.Federation, NewID: newID,
 	})
 	l.Lister = &listing.Lister{
-		Term: t, Lease: l.Lease, Confirmations: l.Lifecycle.Confirmer, Presenter: l.Durable.Statuses,
+		Term: t, Nodes: l.Nodes, Lease: l.Lease, Confirmations: l.Lifecycle.Confirmer, Presenter: l.Durable.Statuses,
 	}
 	l.Logs = listing.NewLogs(t, l.Nodes, l.Lease, network)
 

@@ -5,8 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/scheduler/leases"
+	"skerry.dev/skerry/scheduler/nodes"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
 )
@@ -34,6 +37,7 @@ type Presenter interface {
 // concurrent use.
 type Lister struct {
 	Term          *term.Term
+	Nodes         *nodes.Client
 	Lease         *leases.Region
 	Confirmations Confirmations
 	Presenter     Presenter
@@ -48,7 +52,26 @@ func (l *Lister) Get(ref *schedulerpb.Ref) (*state.Sandbox, error) {
 	if err := l.Lease.CheckOwned(s); err != nil {
 		return nil, err
 	}
-	return l.Presenter.Present(s), nil
+	return l.present(s), nil
+}
+
+// present adds what the record does not say of a sandbox.
+func (l *Lister) present(s *state.Sandbox) *state.Sandbox {
+	shown := l.Presenter.Present(s)
+	if l.isUnreachable(s) {
+		shown = proto.CloneOf(shown)
+		shown.Unreachable = true
+	}
+	return shown
+}
+
+// isUnreachable counts a node that is restarting too, since no call gets through meanwhile.
+func (l *Lister) isUnreachable(s *state.Sandbox) bool {
+	if s.Paused() {
+		return false
+	}
+	node := l.Nodes.Fleet.Node(s.Node)
+	return !node.Reachable || node.Report.Stopping
 }
 
 // List returns one page of a tenant's sandboxes.
@@ -96,9 +119,9 @@ func (l *Lister) confirmedOf(tenant string) []*state.Sandbox {
 
 // Search is List for people: newest first, by any text, and of any number of tenants.
 func (l *Lister) Search(req *schedulerpb.SearchRequest) *schedulerpb.ListResponse {
-	text := strings.ToLower(req.Text)
+	words := strings.Fields(strings.ToLower(req.Text))
 	found := slices.DeleteFunc(l.confirmedOf(req.Tenant), func(s *state.Sandbox) bool {
-		return !isSought(s, req) || !mentions(s, text)
+		return !isSought(s, req) || !mentionsAll(s, words)
 	})
 	slices.SortFunc(found, func(a, b *state.Sandbox) int { return schedulerpb.CompareStart(b, a) })
 	reply := &schedulerpb.ListResponse{}
@@ -107,7 +130,7 @@ func (l *Lister) Search(req *schedulerpb.SearchRequest) *schedulerpb.ListRespons
 			break
 		}
 		if l.Lease.Covers(s) {
-			reply.Sandboxes = append(reply.Sandboxes, l.Presenter.Present(s))
+			reply.Sandboxes = append(reply.Sandboxes, l.present(s))
 		} else {
 			reply.Partial = true
 		}
@@ -119,7 +142,7 @@ func isSought(s *state.Sandbox, req *schedulerpb.SearchRequest) bool {
 	switch {
 	case s.Asleep() && req.SkipPaused, !s.Asleep() && req.SkipRunning, req.OnlyDurable && !s.Durable():
 		return false
-	case req.Founder != "" && req.Founder != s.Founder():
+	case req.Founder != "" && req.Founder != s.Id && !slices.Contains(s.Ancestors, req.Founder):
 		return false
 	case req.After == nil:
 		return true
@@ -128,18 +151,17 @@ func isSought(s *state.Sandbox, req *schedulerpb.SearchRequest) bool {
 	}
 }
 
-// mentions takes text in lower case.
-func mentions(s *state.Sandbox, text string) bool {
-	has := func(field string) bool { return strings.Contains(strings.ToLower(field), text) }
-	if has(s.Id) || has(s.Tenant) || has(s.TemplateId) {
+// mentionsAll takes words in lower case.
+func mentionsAll(s *state.Sandbox, words []string) bool {
+	if len(words) == 0 {
 		return true
 	}
+	fields := []string{s.Id, s.Tenant, s.TemplateId}
 	for key, value := range s.Metadata {
-		if has(key + "=" + value) {
-			return true
-		}
+		fields = append(fields, key+"="+value)
 	}
-	return false
+	text := strings.ToLower(strings.Join(fields, " "))
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }
 
 // Count sums up a tenant's sandboxes, or for "" everybody's.
@@ -152,6 +174,9 @@ func (l *Lister) Count(tenant string) *schedulerpb.CensusResponse {
 			census.Running++
 			census.Cpus += uint64(s.Cpus)
 			census.MemoryMb += uint64(s.MemoryMb)
+		}
+		if l.isUnreachable(s) {
+			census.Unreachable++
 		}
 		if s.Durable() {
 			census.Durable++

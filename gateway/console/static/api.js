@@ -5,6 +5,7 @@ const STORED_KEY = "skerry.key";
 // soon shows that the gateway is gone.
 const TIMEOUT_MS = 35_000;
 const OVERVIEW_TIMEOUT_MS = 5000;
+export const LOG_ENTRIES = 200;
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
@@ -25,7 +26,7 @@ export const storedKey = () => sessionStorage.getItem(STORED_KEY) ?? "";
 /** @param {string} key is empty to sign out */
 export function storeKey(key) {
   if (key) sessionStorage.setItem(STORED_KEY, key);
-  else sessionStorage.removeItem(STORED_KEY);
+  else sessionStorage.clear();
 }
 
 /**
@@ -100,7 +101,16 @@ export class Sandbox {
   events = () => get(`${this.path}/events`, { tenant: this.tenant });
 
   /** @type {() => Promise<API.Logs>} */
-  logs = () => get(`${this.path}/logs`, { tenant: this.tenant, direction: "backward", limit: 200 });
+  logs = () => get(`${this.path}/logs`, { tenant: this.tenant, direction: "backward", limit: LOG_ENTRIES });
+
+  /** Looks for anything that a sandbox which is gone has left behind. Without that, it may never have existed. */
+  async hasLeftTraces() {
+    const traces = await Promise.allSettled([
+      this.logs().then(({ logs }) => logs.length > 0),
+      sandboxes({ tenant: this.tenant, founder: this.id, limit: 1 }).then((page) => page.sandboxes.length > 0),
+    ]);
+    return traces.some((trace) => trace.status === "fulfilled" && trace.value);
+  }
 
   openTerminal() {
     const url = `${location.origin.replace(/^http/, "ws")}${this.path}/terminal${queryString({ tenant: this.tenant })}`;

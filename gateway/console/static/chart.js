@@ -1,10 +1,16 @@
-// A line chart. Its legend has the latest values, or those under the pointer or the arrow keys.
+// A line chart. Its legend has the present values, or those under the pointer or the arrow keys.
 
 import { h, patch, svg } from "./dom.js";
+import { UNKNOWN } from "./format.js";
 
 /**
  * @typedef {[x: number, y: number | null]} Point its y is null where nothing is known
- * @typedef {{name: string, colour: string, points: Point[]}} Series
+ *
+ * @typedef {object} Series
+ * @property {string} name
+ * @property {string} colour
+ * @property {Point[]} points
+ * @property {number | null} [present] is null if it is not known, and left out if the chart is of the past
  *
  * @typedef {object} Plot
  * @property {Series[]} series
@@ -134,9 +140,10 @@ export class Chart {
     patch(this.#cursorLabel, cursor !== undefined && axes.x(cursor));
     patch(
       this.#legend,
-      series.map(({ name, colour, points }) => {
-        const y = points.findLast(([x, y]) => (cursor === undefined ? y !== null : x === cursor))?.[1];
-        return h("span", {}, h("i", { style: `background:${colour}` }), name, h("b", {}, y == null ? "–" : axes.y(y)));
+      series.map(({ name, colour, points, present }) => {
+        const y = cursor === undefined ? present : (points.find(([x]) => x === cursor)?.[1] ?? null);
+        const value = y !== undefined && h("b", {}, y === null ? UNKNOWN : axes.y(y));
+        return h("span", {}, h("i", { style: `background:${colour}` }), name, value);
       }),
     );
   }

@@ -16,10 +16,14 @@ const verdict = (passed) => (passed ? badge("good", "Passed") : badge("bad", "Fa
 /** @type {(part: number, whole: number) => string} */
 const share = (part, whole) => `${count(part)} of ${count(whole)}`;
 
+const onlyForOperator = () =>
+  empty("Drills are for the operator", "No key of a tenant's shows them. Sign in with ", h("code", {}, "SKERRY_ADMIN_KEY"), ".");
+
 /** @param {View} view */
-export function showDrills({ root, signal }) {
+export function showDrills({ root, signal, overview }) {
   const results = h("section", { class: "card" });
   root.append(h("h1", {}, "Drills"), results);
+  if (overview.value.tenant) return patch(results, onlyForOperator());
   follow(signal, api.drills, (live) => patch(results, loaded(live, list)));
 }
 
@@ -37,7 +41,7 @@ function list(drills) {
       ["Region", (d) => theirs(d.region), "wrap"],
       ["Time to recover", (d) => seconds(d.timeToRecoverSeconds), "number"],
       ["Work lost", (d) => seconds(d.workLostSeconds), "number"],
-      ["Failed requests", (d) => share(d.failedRequests, d.requests), "number"],
+      ["Failed requests, durable canaries", (d) => share(d.failedRequests, d.requests), "number"],
       ["Ran", (d) => when(d.began), "number"],
     ]),
   ];
@@ -48,13 +52,14 @@ const LOAD = [
   ["A durable canary", "durable", seriesColour(0)],
   ["The ordinary canary", "ordinary", seriesColour(1)],
   ["Creates", "creates", seriesColour(2)],
-  ["Failed", "failed", "var(--bad)"],
+  ["Failed, of all kinds", "failed", "var(--bad)"],
 ];
 
 /** @param {View} view */
-export function showDrill({ root, signal, path: [, id] }) {
+export function showDrill({ root, signal, path: [, id], overview }) {
+  if (overview.value.tenant) return root.append(h("h1", {}, "Drill"), h("section", { class: "card" }, onlyForOperator()));
   const [title, summary, details] = [h("div", { class: "title" }, h("h1", {}, "Drill")), h("div"), h("div", { class: "stack" })];
-  const chart = new Chart("Calls answered in a second", { x: seconds, y: figure });
+  const chart = new Chart("Calls per second", { x: seconds, y: (rate) => `${figure(rate)}/s` });
   root.append(h("a", { class: "back", href: link(["drills"]) }, "← Drills"), title, summary, chart.element, details);
   const show = (/** @type {import("./live.js").Live<API.Drill>} */ live) => {
     patch(summary, loaded(live, summaryOf));
@@ -77,10 +82,18 @@ export function showDrill({ root, signal, path: [, id] }) {
 /** @param {API.Drill} d */
 function summaryOf(d) {
   if (d.problem) return empty("This report cannot be read", theirs(sentence(d.problem)));
+  const canaries = d.canaries ?? [];
+  const requests = canaries.reduce((sum, canary) => sum + canary.requests, 0);
+  const failed = canaries.reduce((sum, canary) => sum + canary.failedRequests, 0);
+  // A report's own counts are of the durable canaries alone.
+  const durable = `${share(d.failedRequests, d.requests)} to durable canaries`;
+  const ordinary = `${share(failed - d.failedRequests, requests - d.requests)} to the ordinary one`;
   return stats([
-    ["Time to recover", seconds(d.timeToRecoverSeconds)],
-    ["Work lost", seconds(d.workLostSeconds)],
-    ["Failed requests", count(d.failedRequests), `of ${count(d.requests)}`],
+    ["Time to recover", seconds(d.timeToRecoverSeconds), "worst durable canary"],
+    ["Work lost", seconds(d.workLostSeconds), "worst durable canary"],
+    requests > d.requests
+      ? ["Failed requests", count(failed), `of ${count(requests)}: ${durable}, and ${ordinary}`]
+      : ["Failed requests", count(d.failedRequests), `of ${count(d.requests)} to durable canaries`],
     ["Failed creates", count(d.failedCreates), `of ${count(d.creates)}`],
   ]);
 }
@@ -105,7 +118,7 @@ function detailsOf({ checks = [], timeline = [], canaries = [] }) {
       table(canaries, (c) => c.name, [
         ["Canary", (c) => theirs(c.name), "wrap"],
         ["Sandbox", (c) => theirs(c.sandboxID), "id"],
-        ["Ended in", (c) => theirs(c.region)],
+        ["Ended in", (c) => theirs(c.region || "Unknown")],
         ["Outage", (c) => seconds(c.outageSeconds), "number"],
         ["Work lost", (c) => seconds(c.workLostSeconds), "number"],
         ["Failed requests", (c) => share(c.failedRequests, c.requests), "number"],

@@ -8,75 +8,94 @@ import { missingNotice, stateBadge } from "./sandboxes.js";
 import { badge, empty, loaded, muted, notice, when } from "./widgets.js";
 
 const MAX_RELATIVES = 500;
+// A sandbox that has this many ancestors may have dropped some after the first.
+const MAX_ANCESTORS = 16;
 
 /** @param {import("./sandbox.js").Tab} tab */
 export function showForks({ root, signal, sandbox, record }) {
   root.className = "card";
+  patch(
+    root,
+    loaded({}, () => null),
+  );
+  /** @type {string | undefined} */
+  let founder;
+  const load = async () => {
+    founder ??= await founderOf(sandbox, record.value.data);
+    return api.sandboxes({ tenant: sandbox.tenant, founder: founder ?? sandbox.id, limit: MAX_RELATIVES });
+  };
   let isFollowing = false;
   record.watch(signal, ({ data, error }) => {
-    if (isFollowing) return;
-    if (!data && !error)
-      return patch(
-        root,
-        loaded({}, () => null),
-      );
+    if (isFollowing || (!data && !error)) return;
     isFollowing = true;
-    // One that has ended may still be the founder of others.
-    const query = { tenant: sandbox.tenant, founder: data?.ancestors?.[0] ?? sandbox.id, limit: MAX_RELATIVES };
-    follow(
-      signal,
-      () => api.sandboxes(query),
-      (live) =>
-        patch(
-          root,
-          loaded(live, (page) => tree(page, query.founder, sandbox.id)),
-        ),
-    );
+    follow(signal, load, (live) => {
+      const show = (/** @type {API.SandboxPage} */ page) => [missingNotice(page), tree(page, sandbox, record.value.data)];
+      patch(root, loaded(live, show));
+    });
   });
 }
 
 /**
- * @param {API.SandboxPage} page
- * @param {string} founder
- * @param {string} current
+ * Finds the first of a sandbox's line. Once it has ended, only its descendants can tell.
+ * @param {api.Sandbox} sandbox
+ * @param {API.Sandbox | undefined} known
  */
-function tree(page, founder, current) {
+async function founderOf({ tenant, id }, known) {
+  const witness = known ?? (await api.sandboxes({ tenant, founder: id, limit: 1 })).sandboxes.at(0);
+  return witness && (witness.ancestors?.[0] ?? id);
+}
+
+/**
+ * @param {API.SandboxPage} page
+ * @param {api.Sandbox} current
+ * @param {API.Sandbox | undefined} known is the current one, as it was last seen
+ */
+function tree(page, current, known) {
   const living = new Map(page.sandboxes.map((s) => [s.sandboxID, s]));
-  // Those that have ended are known only as others' ancestors. A long line skips from its
-  // founder to its latest, so the founder is the parent only of those that have no other.
-  /** @type {Map<string, string>} */
+  // Those that have ended are known only as others' ancestors.
+  /** @type {Map<string, {id: string, isDirect: boolean}>} */
   const parents = new Map();
-  for (const s of page.sandboxes.toReversed()) {
+  for (const s of [...page.sandboxes.toReversed(), ...(known ? [known] : [])]) {
     const line = [...(s.ancestors ?? []), s.sandboxID];
     line.slice(1).forEach((id, i) => {
-      if (i > 0 || !parents.has(id)) parents.set(id, line[i]);
+      const isDirect = i > 0 || line.length <= MAX_ANCESTORS;
+      if (isDirect || !parents.has(id)) parents.set(id, { id: line[i], isDirect });
     });
   }
-  if (parents.size === 0) {
-    return [
-      missingNotice(page),
-      empty("No forks", "Copies made with ", h("code", {}, "skerry sandbox fork"), " or an SDK appear here, under their parent."),
-    ];
-  }
   const isWhole = !page.nextToken && !page.missingRegions;
+  if (parents.size === 0) {
+    if (!isWhole) return empty("No forks are known", "The tree is filled in as soon as the regions answer.");
+    if (!known) return empty("No forks are left", "No sandbox that exists now descends from this one, and its own parent is not known.");
+    return empty(
+      "No forks exist now",
+      "Copies made with ",
+      h("code", {}, "skerry sandbox fork"),
+      " or an SDK appear here while they exist.",
+    );
+  }
 
   /** @type {(id: string) => HTMLElement} */
   const branch = (id) => {
     const s = living.get(id);
-    const children = [...parents].filter(([, parent]) => parent === id).map(([child]) => branch(child));
-    const label = s
-      ? [h("a", { class: "id", href: sandboxLink(s, "forks") }, id), stateBadge(s), muted(`${s.clientID} · `, when(s.startedAt))]
-      : [h("span", { class: "id muted" }, id), badge("idle", isWhole ? "Ended" : "Not listed")];
+    const children = [...parents].filter(([, parent]) => parent.id === id).map(([child]) => branch(child));
+    const label = [
+      h("a", { class: s ? "id" : "id muted", href: sandboxLink({ tenant: current.tenant, sandboxID: id }, "forks") }, id),
+      s ? stateBadge(s) : badge("idle", isWhole ? "Ended" : "Not listed"),
+      s && muted(`${s.clientID} · `, when(s.startedAt)),
+      parents.get(id)?.isDirect === false && muted("There may be forks in between"),
+    ];
     return h(
       "li",
       { "data-key": id },
-      h("div", { "aria-current": id === current && "true" }, label),
+      h("div", { "aria-current": id === current.id && "true" }, label),
       children.length > 0 && h("ul", {}, children),
     );
   };
-  return [
-    missingNotice(page),
+  const founders = new Set([...parents.values()].map(({ id }) => id).filter((id) => !parents.has(id)));
+  return h(
+    "div",
+    {},
     page.nextToken && notice("idle", `Only the newest ${MAX_RELATIVES} are shown.`),
-    h("ul", { class: "tree" }, branch(founder)),
-  ];
+    h("ul", { class: "tree" }, [...founders].map(branch)),
+  );
 }

@@ -12,6 +12,9 @@ export function setClock(time) {
 
 export const now = () => Date.now() + skewMs;
 
+/** Stands for a figure that is not known. */
+export const UNKNOWN = "–";
+
 /** @param {number} n */
 export const count = (n) => n.toLocaleString("en");
 

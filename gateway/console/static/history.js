@@ -1,15 +1,16 @@
 // The tabs that show what a sandbox has done: its metrics, its egress log and its events.
 
+import { LOG_ENTRIES } from "./api.js";
 import { Chart, seriesColour } from "./chart.js";
 import { h, patch } from "./dom.js";
 import { bytes, clock, count, figure, plural } from "./format.js";
-import { follow } from "./live.js";
+import { follow, Shared } from "./live.js";
 import { badge, card, empty, loaded, muted, notice, table, theirs, when } from "./widgets.js";
 
 /** @typedef {import("./sandbox.js").Tab} Tab */
 
 /** @param {Tab} tab */
-export function showMetrics({ root, signal, sandbox }) {
+export function showMetrics({ root, signal, sandbox, record }) {
   const size = /** @type {const} */ ({ x: clock, y: bytes, steps: "binary", least: 2 ** 20 });
   /** @type {[Chart, (m: API.Metric) => number, (m: API.Metric) => string][]} */
   const charts = [
@@ -20,7 +21,10 @@ export function showMetrics({ root, signal, sandbox }) {
   const state = h("div");
   const figures = h("div", { class: "charts three" }, ...charts.map(([chart]) => chart.element));
   root.append(state, figures);
-  follow(signal, sandbox.metrics, (live) => {
+  /** @type {Shared<import("./live.js").Live<API.Metric[]>>} */
+  const measured = new Shared({});
+  const draw = () => {
+    const live = measured.value;
     const metrics = live.data ?? [];
     const shown = loaded(
       live,
@@ -30,12 +34,16 @@ export function showMetrics({ root, signal, sandbox }) {
     const last = metrics.at(-1);
     figures.hidden = !last;
     if (!last) return;
+    const { data, error } = record.value;
+    const isCurrent = !live.error && !error && data?.state === "running" && !data.condition;
     for (const [chart, read, nameOf] of charts) {
       const points = metrics.map((m) => /** @type {import("./chart.js").Point} */ ([m.timestampUnix, read(m)]));
       const [from, to] = [Math.min(metrics[0].timestampUnix, last.timestampUnix - 60), last.timestampUnix];
-      chart.show({ series: [{ name: nameOf(last), colour: seriesColour(0), points }], from, to });
+      chart.show({ series: [{ name: nameOf(last), colour: seriesColour(0), points, present: isCurrent ? read(last) : null }], from, to });
     }
-  });
+  };
+  for (const source of [measured, record]) source.watch(signal, draw);
+  follow(signal, sandbox.metrics, (live) => measured.set(live));
 }
 
 /** @param {Tab} tab */
@@ -46,20 +54,22 @@ export function showEgress({ root, signal, sandbox }) {
 
 /** @param {API.EgressLog} log */
 function contacts({ contacts, dropped }) {
-  if (contacts.length === 0) return empty("No outbound traffic", "Every host that the sandbox looks up or connects to appears here.");
+  if (contacts.length === 0)
+    return empty("No outbound traffic is logged", "Every host that the sandbox looks up or connects to appears here.");
   const latestFirst = contacts.toSorted((a, b) => Date.parse(b.last) - Date.parse(a.last));
-  return [
-    dropped > 0 && notice("warn", `The log is full, and has missed ${plural(dropped, "attempt")}.`),
-    table(latestFirst, (c) => [c.protocol, c.name, c.address, c.port, c.rule].join(" "), [
-      ["Host", (c) => [theirs(c.name || c.address || ""), c.name && c.address && muted(" ", theirs(c.address))], "wrap id"],
-      ["Protocol", (c) => [theirs(c.protocol.toUpperCase()), c.port ? muted(` ${c.port}`) : ""]],
-      ["Outcome", (c) => (c.allowed ? (c.problem ? badge("warn", "Failed") : badge("good", "Allowed")) : badge("bad", "Denied"))],
-      ["Why", (c) => theirs(c.problem || c.rule), "wrap"],
-      ["Times", (c) => count(c.count), "number"],
-      ["Last", (c) => when(c.last), "number"],
-    ]),
-  ];
+  return [dropped > 0 && notice("warn", `The log is full, and has missed ${plural(dropped, "attempt")}.`), contactTable(latestFirst)];
 }
+
+/** @param {API.Contact[]} contacts */
+export const contactTable = (contacts) =>
+  table(contacts, (c) => [c.protocol, c.name, c.address, c.port, c.rule].join(" "), [
+    ["Host", (c) => [theirs(c.name || c.address || ""), c.name && c.address && muted(" ", theirs(c.address))], "wrap id"],
+    ["Protocol", (c) => [theirs(c.protocol.toUpperCase()), c.port ? muted(` ${c.port}`) : ""]],
+    ["Outcome", (c) => (c.allowed ? (c.problem ? badge("warn", "Failed") : badge("good", "Allowed")) : badge("bad", "Denied"))],
+    ["Why", (c) => theirs(c.problem || c.rule), "wrap"],
+    ["Times", (c) => count(c.count), "number"],
+    ["Last", (c) => when(c.last), "number"],
+  ]);
 
 /** @type {Record<string, string | undefined>} */
 const EVENTS = { moved: "Moved", "region-lost": "Region lost", "node-lost": "Node lost", crashed: "Crashed" };
@@ -88,13 +98,17 @@ const eventTable = (events) =>
 /** @param {API.Logs} log */
 function logTable({ logs }) {
   if (logs.length === 0) return empty("Nothing is logged", "A node remembers only what has happened since its agent started.");
-  return table(logs, (entry) => entry.timestamp, [
-    ["Time", (entry) => muted(clock(Date.parse(entry.timestamp) / 1000)), "narrow"],
-    [
-      "Level",
-      (entry) => (entry.level === "error" ? badge("bad", "error") : entry.level === "warn" ? badge("warn", "warn") : muted(entry.level)),
-      "narrow",
-    ],
-    ["Message", (entry) => theirs(entry.message), "wrap"],
-  ]);
+  const more = logs.length === LOG_ENTRIES && notice("idle", `Only the newest ${LOG_ENTRIES} entries are shown.`);
+  return [
+    more,
+    table(logs, (entry) => entry.timestamp, [
+      ["Time", (entry) => muted(clock(Date.parse(entry.timestamp) / 1000)), "narrow"],
+      [
+        "Level",
+        (entry) => (entry.level === "error" ? badge("bad", "error") : entry.level === "warn" ? badge("warn", "warn") : muted(entry.level)),
+        "narrow",
+      ],
+      ["Message", (entry) => theirs(entry.message), "wrap"],
+    ]),
+  ];
 }

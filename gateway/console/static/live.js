@@ -3,6 +3,8 @@
 import { Refusal } from "./api.js";
 
 const MAX_PAUSE_MS = 10_000;
+// What is shown counts as out of date once an answer has taken this long.
+const OVERDUE_MS = 4000;
 
 /**
  * The latest that is known, and why there is nothing newer. At first it has neither.
@@ -23,6 +25,10 @@ export async function follow(signal, load, show, everyMs = 2000) {
   let live = {};
   show(live);
   for (let pauseMs = everyMs; !signal.aborted; await rest(pauseMs, signal)) {
+    const overdue = setTimeout(() => {
+      if (signal.aborted || live.data === undefined || live.error) return;
+      show({ data: live.data, error: new Refusal(504, "the answer is taking long") });
+    }, OVERDUE_MS);
     try {
       live = { data: await load() };
       pauseMs = everyMs;
@@ -30,6 +36,8 @@ export async function follow(signal, load, show, everyMs = 2000) {
       if (!(error instanceof Refusal)) throw error;
       live = { data: live.data, error };
       pauseMs = Math.min(1.5 * pauseMs, MAX_PAUSE_MS);
+    } finally {
+      clearTimeout(overdue);
     }
     if (signal.aborted) return;
     show(live);

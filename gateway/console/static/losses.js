@@ -1,13 +1,27 @@
 // What sandboxes have lost, and what could be lost. It is shown only while there is some.
 
 import { h } from "./dom.js";
-import { plural, sentence } from "./format.js";
-import { badge, card, table, theirs } from "./widgets.js";
+import { count, plural, sentence } from "./format.js";
+import { badge, card, notice, table, theirs } from "./widgets.js";
 
 const maxRows = 50;
 
 /** @param {string} time */
 const shown = (time) => new Date(time).toLocaleString();
+
+/**
+ * Says what a table leaves out.
+ * @param {API.Region[]} regions
+ * @param {number} listed
+ * @param {number} total
+ */
+function omissions(regions, listed, total) {
+  const silent = regions.filter((region) => !region.answered).map((region) => region.name);
+  return [
+    listed < total && notice("idle", `Only ${count(listed)} are listed.`),
+    silent.length > 0 && notice("warn", `There may be more in ${silent.join(", ")}.`),
+  ];
+}
 
 /** @param {API.Region[]} regions */
 export function lossCards(regions) {
@@ -33,6 +47,7 @@ function unprotectedCard(regions) {
   );
   return card(
     `Durable, and without a standby: ${total}`,
+    omissions(regions, rows.length, total),
     table(rows, (row) => row.id, [
       ["Sandbox", (row) => row.id],
       ["Region", (row) => row.region],
@@ -48,6 +63,7 @@ function incidentCard(regions) {
   rows.sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
   return card(
     `Losses and rewinds in the last week: ${rows.length}`,
+    omissions(regions, maxRows, rows.length),
     table(rows.slice(0, maxRows), (row) => `${row.time} ${row.sandboxID}`, [
       ["Time", (row) => shown(row.time)],
       ["Sandbox", (row) => row.sandboxID],

@@ -21,6 +21,12 @@ export function healthOf(region) {
 }
 
 /**
+ * @param {API.Region[]} regions
+ * @param {string} name
+ */
+export const isAnswering = (regions, name) => regions.some((region) => region.name === name && region.answered);
+
+/**
  * @param {API.Region} region
  * @returns {Spot}
  */
@@ -56,7 +62,7 @@ export class WorldMap {
     const most = Math.max(10, ...regions.map((r) => r.running));
     const radiusOf = (/** @type {API.Region} */ r) => (r.running ? 9 + 15 * Math.sqrt(r.running / most) : 8) * Math.sqrt(unit);
     const copies = regions.flatMap((from) =>
-      regions.filter((to) => from.standbys?.[to.name]).map((to) => ({ from, to, ...arrow(spotOf(from), spotOf(to), unit) })),
+      regions.filter((to) => to.answered && from.standbys?.[to.name]).map((to) => ({ from, to, ...arrow(spotOf(from), spotOf(to), unit) })),
     );
     patch(
       this.#marks,
@@ -96,7 +102,8 @@ export class WorldMap {
         while (taken.some(clashes)) y += 4 * unit;
         taken.push([x, y]);
         const [tone, health] = healthOf(region);
-        const summary = region.answered ? `${count(region.running)} running` : "down";
+        const gist = region.unreachable > 0 ? `${count(region.unreachable)} unreachable` : `${count(region.running)} running`;
+        const summary = region.answered ? gist : "down";
         return h(
           "a",
           {

@@ -10,6 +10,7 @@ import { queryString } from "./api.js";
  * @property {string[]} path
  * @property {import("./live.js").Shared<URLSearchParams>} query
  * @property {import("./live.js").Shared<API.Overview>} overview
+ * @property {import("./live.js").Shared<boolean>} isCurrent is false while the overview cannot be renewed
  */
 
 /**

@@ -6,8 +6,8 @@ import { showForks } from "./forks.js";
 import { duration, mebibytes, plural, sentence } from "./format.js";
 import { showEgress, showEvents, showMetrics } from "./history.js";
 import { follow, Shared, turns } from "./live.js";
-import { link, sandboxLink } from "./route.js";
-import { nameOf, stateBadge } from "./sandboxes.js";
+import { sandboxLink } from "./route.js";
+import { listLink, nameOf, stateBadge } from "./sandboxes.js";
 import { terminalPanel } from "./terminal.js";
 import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
 
@@ -20,6 +20,12 @@ import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
  * @property {Shared<import("./live.js").Live<API.Sandbox>>} record
  */
 
+const CONDITIONS = {
+  unreachable: "Its region does not hear from its node, so it is not known whether this sandbox still runs.",
+  "in-transit": "It is saved, and waits to run on another node.",
+  suspended: "Its host has saved and stopped it, to make room or to shut down. The next call resumes it.",
+};
+
 /** @param {import("./route.js").View} view */
 export function showSandbox({ root, signal, path: [, tenant, id], query, overview }) {
   const sandbox = new api.Sandbox(tenant, id);
@@ -30,7 +36,7 @@ export function showSandbox({ root, signal, path: [, tenant, id], query, overvie
   // It stays on the page, so that its shell outlasts a look at another tab.
   const terminal = terminalPanel({ signal, sandbox, record }, !overview.value.tenant);
   root.append(
-    h("a", { class: "back", href: link(["sandboxes"]) }, "← Sandboxes"),
+    h("a", { class: "back", href: listLink() }, "← Sandboxes"),
     h("div", { class: "title" }, h("h1", { class: "id" }, theirs(id)), state),
     facts,
     nav,
@@ -38,19 +44,23 @@ export function showSandbox({ root, signal, path: [, tenant, id], query, overvie
     terminal,
   );
 
-  follow(signal, sandbox.describe, (live) => {
+  follow(signal, sandbox.describe, async (live) => {
     const { data, error } = live;
     // The link had a name, which may pass to another sandbox while the page is open.
     if (data && data.sandboxID !== id) return location.replace(sandboxLink(data, query.value.get("tab") ?? ""));
-    if (error?.status === 404) {
-      patch(state, badge("idle", data ? "Ended" : "Not found"));
-      const reason = theirs(sentence(error.message.replace(/^.*? was not found: /, "")));
-      patch(facts, notice("idle", data ? "This sandbox has ended. " : "There is no such sandbox. ", reason), data && describe(data, true));
-    } else {
-      patch(state, error?.status === 503 ? badge("warn", "Unreachable") : data && stateBadge(data));
-      patch(facts, loaded(live, describe));
-    }
     record.set(live);
+    if (error?.status !== 404) {
+      patch(state, error ? badge("warn", error.status === 503 ? "Unreachable" : "Unknown") : data && stateBadge(data));
+      return patch(facts, loaded(live, describe));
+    }
+    const isLost = overview.value.regions.some((region) => region.incidents?.some((i) => i.sandboxID === id && i.tenant === tenant));
+    const hasEnded = Boolean(data) || isLost || (await sandbox.hasLeftTraces());
+    // The gateway says why only if the sandbox has ended unasked.
+    const reason = error.message.replace(/^.*? was not found: (it is gone, or never existed)?/s, "");
+    const gist = hasEnded ? "This sandbox has ended. " : "There is no such sandbox now. ";
+    const why = reason ? theirs(sentence(reason)) : !hasEnded && "It has ended, or never existed.";
+    patch(state, badge("idle", hasEnded ? "Ended" : "Not found"));
+    patch(facts, notice("idle", gist, why), data && describe(data, true));
   });
 
   /** @type {[name: string, label: string, show?: (tab: Tab) => void][]} */
@@ -90,24 +100,34 @@ function describe(s, hasEnded = false) {
     ["Started", when(s.startedAt)],
     !hasEnded && s.state === "running" && [s.lifecycle.onTimeout === "pause" ? "Pauses" : "Ends", when(s.endAt)],
     !hasEnded && s.state === "paused" && ["Deleted", s.expiresAt ? when(s.expiresAt) : "Never"],
-    !hasEnded && ["Durability", s.durability ? durability(s.durability) : muted("Ends with its node")],
+    !hasEnded && ["Durability", s.durability ? durability(s.durability) : muted(fateWithNode(s))],
   ];
   const metadata = Object.entries(s.metadata ?? {});
-  return h(
-    "section",
-    { class: "card facts", "aria-label": "Details" },
+  const condition = !hasEnded && s.condition && notice(s.condition === "suspended" ? "idle" : "warn", CONDITIONS[s.condition]);
+  return [
+    condition,
     h(
-      "dl",
-      {},
-      facts.map((fact) => fact && h("div", {}, h("dt", {}, fact[0]), h("dd", {}, fact[1]))),
-    ),
-    metadata.length > 0 &&
+      "section",
+      { class: "card facts", "aria-label": "Details" },
       h(
-        "div",
-        { class: "metadata" },
-        metadata.map(([key, value]) => h("span", { class: "tag" }, theirs(key), "=", theirs(value))),
+        "dl",
+        {},
+        facts.map((fact) => fact && h("div", {}, h("dt", {}, fact[0]), h("dd", {}, fact[1]))),
       ),
-  );
+      metadata.length > 0 &&
+        h(
+          "div",
+          { class: "metadata" },
+          metadata.map(([key, value]) => h("span", { class: "tag" }, theirs(key), "=", theirs(value))),
+        ),
+    ),
+  ];
+}
+
+/** @param {API.Sandbox} s one that is not durable */
+function fateWithNode({ state, condition, hasPause }) {
+  if (state === "paused" || condition === "suspended" || condition === "in-transit") return "Saved, and outlives its node";
+  return hasPause ? "Goes back to its last saved state if its node is lost" : "Ends with its node";
 }
 
 /** @param {API.Durability} durability */

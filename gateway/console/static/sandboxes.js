@@ -10,9 +10,19 @@ import { badge, empty, loaded, muted, notice, optionsOf, select, table, theirs, 
 const PAGE_SIZE = 50;
 const TYPING_MS = 250;
 const MAX_TAGS = 3;
+const TAG_LENGTH = 80;
+const STORED_LIST = "skerry.list";
+
+/** The list as the reader last had it, with its search and its page. */
+export const listLink = () => sessionStorage.getItem(STORED_LIST) ?? link(["sandboxes"]);
 
 /** @param {API.Sandbox} sandbox */
-export const stateBadge = ({ state }) => (state === "running" ? badge("good", "Running") : badge("idle", "Paused"));
+export function stateBadge({ state, condition }) {
+  if (condition === "unreachable") return badge("bad", "Unreachable");
+  if (condition === "in-transit") return badge("warn", "In transit");
+  if (condition === "suspended") return badge("idle", "Suspended");
+  return state === "running" ? badge("good", "Running") : badge("idle", "Paused");
+}
 
 /** @param {API.Sandbox} sandbox */
 export const nameOf = ({ metadata }) => metadata?.["skerry.name"] ?? "";
@@ -26,7 +36,7 @@ export function showSandboxes({ root, signal, query, overview }) {
   const isOperator = !overview.value.tenant;
   const placeholder = `Search by ID, name, ${isOperator ? "tenant, " : ""}template or metadata`;
   const filters = {
-    search: h("input", { type: "search", placeholder, "aria-label": "Search", maxlength: 64, spellcheck: "false" }),
+    search: h("input", { type: "search", placeholder, "aria-label": "Search", spellcheck: "false" }),
     region: select("Region", []),
     state: select("State", [
       ["", "Any state"],
@@ -39,8 +49,10 @@ export function showSandboxes({ root, signal, query, overview }) {
     ]),
   };
   const form = h("form", { class: "filters", role: "search" }, Object.values(filters));
-  const results = h("section", { class: "card" });
-  root.append(h("h1", {}, "Sandboxes"), form, results);
+  // The pager comes before the rows, and stays while a page loads, so that the keyboard has it at hand.
+  const [pages, results] = [h("nav", { class: "pager", "aria-label": "Pages" }), h("div")];
+  root.append(h("h1", {}, "Sandboxes"), form, h("section", { class: "card" }, pages, results));
+  pages.addEventListener("click", ({ target }) => target instanceof HTMLAnchorElement && target.href && scrollTo(0, 0));
   overview.watch(signal, ({ regions }) => {
     patch(filters.region, optionsOf([["", "All regions"], ...regions.map(({ name }) => /** @type {[string, string]} */ ([name, name]))]));
   });
@@ -62,6 +74,7 @@ export function showSandboxes({ root, signal, query, overview }) {
     for (const [name, field] of Object.entries(filters)) {
       if (field.value.trim() !== chosen[name]) field.value = chosen[name];
     }
+    sessionStorage.setItem(STORED_LIST, link(["sandboxes"], Object.fromEntries(params)));
     // Where each page up to this one begins.
     const starts = params.get("pages")?.split(".") ?? [];
     follow(
@@ -78,9 +91,9 @@ export function showSandboxes({ root, signal, query, overview }) {
               h("a", { href: link(["sandboxes"], { ...chosen, tenant: "" }) }, "Show all"),
             ),
           missingNotice(page),
-          page.sandboxes.length > 0 ? list(page.sandboxes, isOperator) : nothing(page, chosen, starts),
-          pager(page, chosen, starts),
+          page.sandboxes.length > 0 ? list(page.sandboxes, isOperator, chosen.search) : nothing(page, chosen, starts),
         ]);
+        patch(pages, pager(live.data, chosen, starts));
         patch(results, shown);
       },
     );
@@ -102,8 +115,9 @@ function nothing(page, chosen, starts) {
 /**
  * @param {API.Sandbox[]} sandboxes
  * @param {boolean} withTenants
+ * @param {string} search
  */
-const list = (sandboxes, withTenants) =>
+const list = (sandboxes, withTenants, search) =>
   table(sandboxes, (s) => s.sandboxID, [
     ["Sandbox", (s) => h("a", { class: "id", href: sandboxLink(s) }, s.sandboxID)],
     sandboxes.some(nameOf) && ["Name", (s) => theirs(nameOf(s))],
@@ -111,35 +125,65 @@ const list = (sandboxes, withTenants) =>
     ["Region", (s) => [s.clientID, s.durability && muted(s.durability.standby ? ` → ${s.durability.standby}` : " · durable")]],
     withTenants && ["Tenant", (s) => h("a", { class: "plain", href: link(["sandboxes"], { tenant: s.tenant }) }, theirs(s.tenant))],
     ["Template", (s) => theirs(s.templateID)],
-    ["Metadata", (s) => tags(Object.entries(s.metadata ?? {}).filter(([key]) => !key.startsWith("skerry."))), "tags"],
+    ["Metadata", (s) => tags(s.metadata ?? {}, search), search ? "tags wrap" : "tags"],
     ["Started", (s) => when(s.startedAt), "number"],
   ]);
 
-/** @param {[string, string][]} entries */
-const tags = (entries) => [
-  ...entries
-    .slice(0, MAX_TAGS)
-    .map(([key, value]) => h("span", { class: "tag" }, theirs(key.slice(0, 80)), "=", theirs(value.slice(0, 80)))),
-  entries.length > MAX_TAGS && muted(`+${entries.length - MAX_TAGS}`),
-];
+/**
+ * Shows every pair that the search has matched, and then others while there is room.
+ * @param {Record<string, string>} metadata
+ * @param {string} search
+ */
+function tags(metadata, search) {
+  const words = search.toLowerCase().split(/\s+/).filter(Boolean);
+  const pairs = Object.entries(metadata).map(([key, value]) => ({ key, value, text: `${key}=${value}`.toLowerCase() }));
+  const matching = pairs.filter(({ text }) => words.some((word) => text.includes(word)));
+  const others = pairs.filter((pair) => !matching.includes(pair) && !pair.key.startsWith("skerry."));
+  const shown = [...matching, ...others.slice(0, Math.max(0, MAX_TAGS - matching.length))];
+  const hidden = matching.length + others.length - shown.length;
+  const tag = (/** @type {(typeof pairs)[0]} */ pair) =>
+    h(
+      "span",
+      { class: matching.includes(pair) ? "tag found" : "tag" },
+      theirs(excerpt(pair.key, words)),
+      "=",
+      theirs(excerpt(pair.value, words)),
+    );
+  return [...shown.map(tag), hidden > 0 && muted(`+${hidden}`)];
+}
 
 /**
- * @param {API.SandboxPage} page
+ * Cuts long text down to the part with the first of the words, and marks the cuts.
+ * @param {string} text
+ * @param {string[]} words
+ */
+function excerpt(text, words) {
+  if (text.length <= TAG_LENGTH) return text;
+  const found = words.map((word) => text.toLowerCase().indexOf(word)).find((at) => at >= 0) ?? 0;
+  const start = Math.max(0, found - TAG_LENGTH / 4);
+  const end = start + TAG_LENGTH;
+  return `${start > 0 ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
+}
+
+/**
+ * @param {API.SandboxPage | undefined} page
  * @param {Record<string, string>} chosen
  * @param {string[]} starts
  */
-function pager({ sandboxes, nextToken }, chosen, starts) {
+function pager(page, chosen, starts) {
   /** @type {(label: string, to: string[] | false) => HTMLElement} */
-  const step = (label, to) =>
-    h("a", { class: "button", href: to && link(["sandboxes"], { ...chosen, pages: to.join(".") }), "aria-disabled": !to && "true" }, label);
-  const isPaged = starts.length > 0 || Boolean(nextToken);
-  return (
-    (isPaged || sandboxes.length > 0) &&
-    h(
-      "nav",
-      { class: "pager", "aria-label": "Pages" },
-      muted(isPaged ? `Page ${starts.length + 1}` : plural(sandboxes.length, "sandbox", "sandboxes")),
-      isPaged && [step("Newer", starts.length > 0 && starts.slice(0, -1)), step("Older", nextToken ? [...starts, nextToken] : false)],
-    )
-  );
+  const step = (label, to) => {
+    const href = to && link(["sandboxes"], { ...chosen, pages: to.join(".") });
+    // Without a tabindex, a link loses the focus with its href.
+    return h("a", { class: "button", href, tabindex: to ? 0 : -1, "aria-disabled": !to && "true" }, label);
+  };
+  if (starts.length === 0 && !page?.nextToken) {
+    const listed = page?.sandboxes.length ?? 0;
+    return listed > 0 && muted(page?.missingRegions && "At least ", plural(listed, "sandbox", "sandboxes"));
+  }
+  return [
+    muted(`Page ${starts.length + 1}`),
+    step("Newer", starts.length > 0 && starts.slice(0, -1)),
+    step("Older", page?.nextToken ? [...starts, page.nextToken] : false),
+  ];
 }

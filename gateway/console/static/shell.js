@@ -45,6 +45,7 @@ export async function showShell() {
   const session = new AbortController();
   /** @type {Shared<API.Overview> | undefined} */
   let overview;
+  const isCurrent = new Shared(true);
   /** @type {string} */
   const reason = await new Promise((end) => {
     signOut.addEventListener("click", () => end(""));
@@ -57,15 +58,17 @@ export async function showShell() {
       patch(
         status,
         badge(error ? "warn" : "good", error ? "Reconnecting" : "Live"),
-        h("span", { class: "who" }, data.tenant ?? "Operator"),
+        h("span", { class: "who", title: data.tenant }, data.tenant ?? "Operator"),
       );
       const asOf = clock(Date.parse(data.now) / 1000);
       patch(banner, error && notice("warn", sentence(error.message), ` This is how things were at ${asOf}. Still trying.`));
+      main.classList.toggle("stale", Boolean(error));
+      isCurrent.set(!error);
       if (error) return;
       setClock(data.now);
       if (overview) return overview.set(data);
       overview = new Shared(data);
-      navigate(session.signal, nav, main, overview);
+      navigate(nav, { root: main, signal: session.signal, overview, isCurrent });
     });
   });
   session.abort();
@@ -74,12 +77,10 @@ export async function showShell() {
 
 /**
  * Shows the view that the URL names, now and whenever it changes.
- * @param {AbortSignal} signal
  * @param {HTMLElement} nav
- * @param {HTMLElement} root
- * @param {Shared<API.Overview>} overview
+ * @param {Omit<View, "path" | "query">} session
  */
-function navigate(signal, nav, root, overview) {
+function navigate(nav, { root, signal, overview, isCurrent }) {
   const sections = [["", "Overview"], ["sandboxes", "Sandboxes"], ...(overview.value.tenant ? [] : [["drills", "Drills"]])];
   const nextTurn = turns(signal);
   /** @type {View | undefined} */
@@ -96,7 +97,7 @@ function navigate(signal, nav, root, overview) {
     root.replaceChildren();
     if (view) root.focus({ preventScroll: true }); // so that Tab goes on from the new view
     scrollTo(0, 0);
-    view = { root, signal: nextTurn(), path, query: new Shared(query), overview };
+    view = { root, signal: nextTurn(), path, query: new Shared(query), overview, isCurrent };
     (VIEWS.get(`${section}/${path.length}`) ?? showMissing)(view);
     document.title = `${root.querySelector("h1")?.textContent ?? "Console"} · Skerry`;
   };

@@ -32,14 +32,13 @@ export function terminalPanel({ signal, sandbox, record }, isOperator) {
   let shell;
 
   const draw = () => {
-    const { data, error } = record.value;
-    const obstacle =
-      error?.status === 404 ? "The sandbox has ended." : data?.state === "paused" ? "The sandbox is paused. Resume it first." : "";
+    const obstacle = obstacleTo(record.value);
     const isIdle = state === "closed" || state === "absent";
     button.textContent = isIdle ? "Open terminal" : "Close terminal";
     button.className = isIdle ? "primary" : "";
-    button.disabled = state === "absent" || (isIdle && (!data || obstacle !== ""));
-    if (state === "open") patch(status, badge("good", "Connected"), muted("Shift+Tab leaves the terminal"));
+    button.disabled = state === "absent" || (isIdle && (!record.value.data || obstacle !== ""));
+    if (state === "open" && obstacle) patch(status, badge("warn", "Not answering"), muted(obstacle));
+    else if (state === "open") patch(status, badge("good", "Connected"), muted("Shift+Tab leaves the terminal"));
     else if (state === "opening") patch(status, badge("idle", "Connecting"));
     else patch(status, badge("idle", "Closed"), muted(theirs(obstacle || ending)));
 
@@ -78,7 +77,10 @@ export function terminalPanel({ signal, sandbox, record }, isOperator) {
       xterm,
       screen,
       sandbox.openTerminal(),
-      () => enter("open"),
+      () => {
+        enter("open");
+        panel.scrollIntoView({ block: "nearest" });
+      },
       (reason) => enter("closed", reason),
     );
     draw();
@@ -86,6 +88,18 @@ export function terminalPanel({ signal, sandbox, record }, isOperator) {
   record.watch(signal, draw);
   signal.addEventListener("abort", () => shell?.dispose());
   return panel;
+}
+
+/**
+ * Says why no shell can start, or returns nothing.
+ * @param {import("./live.js").Live<API.Sandbox>} record
+ */
+function obstacleTo({ data, error }) {
+  if (error?.status === 404) return "The sandbox does not exist now.";
+  if (error) return "The sandbox's state is not known now.";
+  if (data?.condition === "unreachable") return "The sandbox's node is unreachable.";
+  if (data?.condition === "in-transit") return "The sandbox is on its way to another node.";
+  return data?.state === "paused" ? "The sandbox is paused. Resume it first." : "";
 }
 
 /** @returns {Promise<Xterm | "absent" | "unreachable">} */
@@ -152,7 +166,8 @@ class Shell {
     const fit = new FitAddon();
     terminal.loadAddon(fit);
     withNonce(() => terminal.open(screen));
-    terminal.attachCustomKeyEventHandler((event) => !(event.key === "Tab" && event.shiftKey));
+    // Tab is the shell's only while there is one.
+    terminal.attachCustomKeyEventHandler((event) => event.key !== "Tab" || (!event.shiftKey && socket.readyState === WebSocket.OPEN));
     terminal.focus();
     this.#terminal = terminal;
     this.#socket = socket;

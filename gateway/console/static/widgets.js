@@ -95,7 +95,7 @@ export function loaded({ data, error }, show) {
   const explain = error && error.status !== 0 && error.status !== 404;
   return [
     explain && notice("warn", "This may be out of date. ", theirs(sentence(error.message))),
-    h("div", { "data-key": "data" }, show(data)),
+    h("div", { "data-key": "data", class: error && error.status !== 404 && "stale" }, show(data)),
   ];
 }
 

@@ -40,6 +40,28 @@ type Report struct {
 	Calls    []Call    `json:"calls"`
 }
 
+// A Figure is one of a report's headline results. Its name says what it covers.
+type Figure struct{ Name, Value string }
+
+// Figures returns the headline results. Their counts of requests add up to the canaries' own.
+func (r Report) Figures() []Figure {
+	var requests, failed int
+	for _, o := range r.Canaries {
+		if !o.Durable {
+			requests += o.Requests
+			failed += o.FailedRequests
+		}
+	}
+	return []Figure{
+		{"Time to recover, worst durable canary", fmt.Sprintf("%.1f s", r.TimeToRecoverSeconds)},
+		{"Work lost, worst durable canary", fmt.Sprintf("%.1f s", r.WorkLostSeconds)},
+		{"Failed requests, all canaries", fmt.Sprintf("%d of %d", r.FailedRequests+failed, r.Requests+requests)},
+		{"Failed requests, durable canaries", fmt.Sprintf("%d of %d", r.FailedRequests, r.Requests)},
+		{"Failed requests, ordinary canary", fmt.Sprintf("%d of %d", failed, requests)},
+		{"Failed creates", fmt.Sprintf("%d of %d", r.FailedCreates, r.Creates)},
+	}
+}
+
 // A Moment is an entry of the timeline.
 type Moment struct {
 	Seconds float64 `json:"seconds"`

@@ -85,3 +85,23 @@ func TestThePageKeepsTextAsText(t *testing.T) {
 		t.Errorf("%v: %s", err, &page)
 	}
 }
+
+func TestTheFiguresLeaveNoCanaryOut(t *testing.T) {
+	report := Report{Requests: 178, FailedRequests: 3, Canaries: []Outcome{
+		{Durable: true, Requests: 178, FailedRequests: 3},
+		{Requests: 76, FailedRequests: 7},
+	}}
+	var page strings.Builder
+	if err := report.WriteHTML(&page); err != nil {
+		t.Fatal(err)
+	}
+	for kind, share := range map[string]string{
+		"all canaries":     "10 of 254",
+		"durable canaries": "3 of 178",
+		"ordinary canary":  "7 of 76",
+	} {
+		if !strings.Contains(page.String(), "Failed requests, "+kind+"</dt><dd>"+share) {
+			t.Errorf("the figures lack %s for %s: %v", share, kind, report.Figures())
+		}
+	}
+}

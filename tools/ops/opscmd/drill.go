@@ -3,6 +3,7 @@ package opscmd
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -144,14 +145,13 @@ func showDrill(t *output.Table, r drill.Report) {
 	t.Row()
 	t.Row("CANARY", "SANDBOX", "ENDED IN", "OUTAGE", "WORK LOST", "FAILED REQUESTS")
 	for _, c := range r.Canaries {
-		t.Row(c.Name, c.SandboxID, c.Region, seconds(c.OutageSeconds), seconds(c.WorkLostSeconds),
+		t.Row(c.Name, c.SandboxID, cmp.Or(c.Region, "unknown"), seconds(c.OutageSeconds), seconds(c.WorkLostSeconds),
 			fmt.Sprintf("%d of %d", c.FailedRequests, c.Requests))
 	}
 	t.Row()
-	t.Row("Time to recover", seconds(r.TimeToRecoverSeconds))
-	t.Row("Work lost", seconds(r.WorkLostSeconds))
-	t.Row("Failed requests", fmt.Sprintf("%d of %d", r.FailedRequests, r.Requests))
-	t.Row("Failed creates", fmt.Sprintf("%d of %d", r.FailedCreates, r.Creates))
+	for _, figure := range r.Figures() {
+		t.Row(figure.Name, figure.Value)
+	}
 	t.Row()
 	for _, check := range r.Checks {
 		t.Row(verdict[check.Passed], check.What)

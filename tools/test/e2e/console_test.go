@@ -7,14 +7,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 )
@@ -40,26 +36,7 @@ func testConsole(w world) {
 	w.run("each key sees its own", func(w world) { testConsoleAccess(w, scene) })
 	w.run("reports", testDrillReports)
 	w.run("in Chromium", func(w world) {
-		chromium, err := exec.LookPath("chromium")
-		if err != nil {
-			w.Skip("NOT run: chromium is not on PATH")
-		}
-		text, err := json.Marshal(scene)
-		w.check(err)
-		// Chromium drops its requests whenever a network device comes or goes, and other tests add some.
-		quiet, err := netns.New()
-		w.check(err)
-		defer quiet.Close()
-		gateway := strings.TrimPrefix(w.url(), "http://")
-		forwardFrom(w.T, quiet, gateway, gateway)
-		output := w.exec("nsenter", "--net="+quiet.Path(),
-			"env", "NODE_PATH="+filepath.Join(repo, ".tools", "console", "node_modules"),
-			"CHROMIUM="+chromium, "SCENE="+string(text),
-			"node", "--test-reporter=tap", "browser/console.test.cjs")
-		w.contains(output, "\nok 1 ", "# fail 0")
-		if os.Getenv("SKERRY_TEST_SCREENSHOTS") != "" {
-			w.Log(output)
-		}
+		w.browse(chromium, "console.test.cjs", w.url(), scene)
 
 		events, err := w.admin.Audit(w.Context(), "acme", 1000)
 		w.check(err)
@@ -81,7 +58,7 @@ func (w world) setConsoleScene() consoleScene {
 	w.check(err)
 	tenants, err := skerry.New(w.url(), key.Secret).Create(w.Context(), options{
 		Template: api.TemplateBase,
-		Location: paris,
+		Metadata: map[string]string{api.MetadataRegions: "fra"},
 		Timeout:  time.Hour,
 	})
 	w.check(err)
@@ -162,7 +139,7 @@ func testConsoleAccess(w world, scene consoleScene) {
 	want(scene.TenantKey, site+"/terminal?tenant=default", http.StatusForbidden)
 	want(scene.TenantKey, list+"?tenant=default", http.StatusForbidden)
 	want(scene.TenantKey, list+"?region=sjc", http.StatusBadRequest)
-	want(scene.TenantKey, "/admin/drills", http.StatusForbidden)
+	w.contains(want(scene.TenantKey, "/admin/drills", http.StatusForbidden), "SKERRY_ADMIN_KEY")
 	want(operator, list+"?search=%ff", http.StatusBadRequest)
 	for _, path := range []string{"/console/api/overview", "/console/api/trends", list} {
 		want("", path, http.StatusUnauthorized)
@@ -192,6 +169,8 @@ func testConsoleAccess(w world, scene consoleScene) {
 		[]string{scene.Durable, scene.Grandchild, scene.Site, scene.Tenants})
 	w.equal(found(operator, url.Values{"search": {"onerror="}}), []string{scene.Grandchild, scene.Site})
 	w.equal(found(operator, url.Values{"founder": {scene.Site}}), []string{scene.Grandchild, scene.Site})
+	w.equal(found(operator, url.Values{"founder": {scene.Child}}), []string{scene.Grandchild})
+	w.equal(found(operator, url.Values{"search": {"base acme"}}), []string{scene.Tenants})
 	w.equal(found(operator, url.Values{"durable": {"true"}, "region": {"FRA"}}), []string{scene.Durable})
 	w.equal(found(operator, url.Values{"state": {"paused"}}), []string{})
 	w.equal(found(scene.TenantKey, url.Values{}), []string{scene.Tenants})

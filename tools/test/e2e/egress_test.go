@@ -49,6 +49,7 @@ func TestNetwork(t *testing.T) {
 	w.run("clones inherit a policy", testClonesInheritPolicy)
 	w.run("a ceiling", testCeiling)
 	w.run("the log", testEgressLog)
+	w.run("the log in the console", testEgressInTheConsole)
 	w.run("a flood of connections", testFlood)
 	w.run("headers go to their host alone", testInjection)
 	w.run("secrets break no tool", testSecretsAndTools)

@@ -75,6 +75,7 @@ func TestGlobalEndpoint(t *testing.T) {
 	run("ports", testPortsOverTLS)
 	run("MCP and input", testStreamsOverHTTP2)
 	run("two gateways", testTwoGateways)
+	run("the console behind a proxy", testConsoleBehindAProxy)
 }
 
 func (e endpoint) transport(http2 bool) *http.Transport {
@@ -223,10 +224,9 @@ func testStreamsOverHTTP2(e endpoint) {
 }
 
 // startOther runs a gateway with no TLS beside the endpoint's, and returns the world as seen through it.
-func (e endpoint) startOther(flags ...string) (world, *exec.Cmd) {
+func (e endpoint) startOther(address string, flags ...string) (world, *exec.Cmd) {
 	scheduler, err := identity.Load(identity.Dir(filepath.Join(e.dir, "scheduler")), identity.Scheduler)
 	e.check(err)
-	const address = "127.0.44.2:3000"
 	dir := e.TempDir()
 	e.skerry("credentials", "issue", "gateway", "other", "--authority", filepath.Join(e.dir, "authority"), "--dir", dir)
 	args := []string{"gateway", "--dir", dir, "--listen", address, "--federation", scheduler.Name + "=" + endpointInternal}
@@ -248,7 +248,7 @@ func (w world) answers(path string) bool {
 }
 
 func testTwoGateways(e endpoint) {
-	other, process := e.startOther("--drain-delay=2s", "--drain-timeout=1h")
+	other, process := e.startOther("127.0.44.2:3000", "--drain-delay=2s", "--drain-timeout=1h")
 	e.contains(other.http("GET", "/readyz?regions=2", "").body, "503", "fewer than 2")
 
 	// This asks one gateway for the build, which sends the files to the other by its public URL.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the console's checkers, and the driver of its browser tests, into the directory given.
+# Installs the console's checkers, and the drivers of its browser tests, into the directory given.
 set -euo pipefail
 out=$(realpath -m "$1")
 mkdir -p "$out"

@@ -23,13 +23,9 @@ const restart = (...names) => skerry("dev", "restart", "--dir", scene.Dir, ...na
 const signal = (name, which) =>
   process.kill(JSON.parse(readFileSync(`${scene.Dir}/processes.json`)).find((p) => p.name === name).pid, which);
 
-async function openTerminal({ page, go, see }, tenant, id) {
-  await go(`/sandboxes/${tenant}/${id}?tab=terminal`);
-  await see(id);
-  await page.getByRole("button", { name: "Open terminal" }).click();
-  await see("Connected");
-  return (line) => page.keyboard.insertText(line).then(() => page.keyboard.press("Enter"));
-}
+const create = async (metadata) => (await call("POST", "/sandboxes", { body: { templateID: "base", timeout: 600, metadata } })).sandboxID;
+const focused = () => page.evaluate(() => document.activeElement.textContent);
+const legend = (title, name) => page.locator("figure", { hasText: title }).locator(".legend span", { hasText: name });
 
 let browser, tab, page;
 before(async () => {
@@ -70,8 +66,12 @@ test("the map has the regions in their places, and where checkpoints go", async 
 test("the list pages and filters", async () => {
   await page.route(/limit=50/, (route) => route.continue({ url: route.request().url().replace("limit=50", "limit=3") }));
   await tab.follow("Sandboxes");
-  await tab.follow("Older");
+  await page.locator("a[href]", { hasText: "Older" }).waitFor();
+  await page.getByLabel("Durability").focus();
+  await page.keyboard.press("Tab");
+  await page.keyboard.press("Enter");
   await tab.see(scene.Tenants);
+  assert.equal(await focused(), "Older");
   await tab.follow("Newer");
   await tab.see(scene.Durable);
   await page.unrouteAll();
@@ -86,13 +86,46 @@ test("the list pages and filters", async () => {
   await tab.screenshot("sandboxes");
 });
 
+test("a search takes all its words whole, shows what matches, and outlasts a look at a sandbox", async () => {
+  const long = "x".repeat(100);
+  const id = await create({ a: "1", b: "2", c: "3", d: "4", job: "b3", team: "red", url: `${long}/right` });
+  const search = (text) => page.getByLabel("Search").fill(text);
+  for (const [text, shown] of [
+    [`url=${long}/wrong`, "No sandbox matches"],
+    ["/RIGHT", /^url=…x+\/right$/],
+    ["team=red job=b4", "No sandbox matches"],
+    [long.repeat(11), "at most 1024 bytes"],
+    ["team=red  job=b3", "job=b3"],
+  ]) {
+    await search(text);
+    await tab.see(shown);
+  }
+  assert.deepEqual(await page.locator(".tag.found").allInnerTexts(), ["job=b3", "team=red"]);
+  await tab.screenshot("search");
+  await tab.follow(id);
+
+  await tab.see("Ends with its node");
+  await call("POST", `/sandboxes/${id}/pause`);
+  await tab.see("Saved, and outlives its node");
+  await call("POST", `/sandboxes/${id}/connect`, { body: { timeout: 600 } });
+  await tab.see("Goes back to its last saved state");
+
+  await page.reload();
+  await tab.follow("← Sandboxes");
+  await tab.see(/^1 sandbox$/);
+  assert.equal(await page.getByLabel("Search").inputValue(), "team=red  job=b3");
+  await call("DELETE", `/sandboxes/${id}`);
+  await search("");
+  await tab.see("4 sandboxes");
+});
+
 test("it follows a sandbox's life, and keeps the keyboard's place", async () => {
   await page.getByRole("link", { name: scene.Site }).focus();
-  const { sandboxID } = await call("POST", "/sandboxes", { body: { templateID: "base", timeout: 600 } });
+  const sandboxID = await create();
   await tab.see(sandboxID);
-  assert.equal(await page.evaluate(() => document.activeElement.textContent), scene.Site);
+  assert.equal(await focused(), scene.Site);
 
-  await openTerminal(tab, "default", sandboxID);
+  await tab.openTerminal("default", sandboxID);
   await call("DELETE", `/sandboxes/${sandboxID}`);
   await tab.see("This sandbox has ended");
   assert.ok(await page.getByRole("button", { name: "Open terminal" }).isDisabled());
@@ -114,6 +147,10 @@ test("a sandbox's tabs show what it has done, as text", async () => {
   await ended.getByRole("link", { name: scene.Grandchild }).waitFor();
   assert.match(await ended.locator("div").first().innerText(), /Ended/);
   await tab.screenshot("forks");
+  await tab.follow(scene.Child);
+  await tab.see("This sandbox has ended");
+  await ended.getByRole("link", { name: scene.Grandchild }).waitFor();
+  await tab.screenshot("forks-of-ended");
 
   await tab.go(`/sandboxes/default/${scene.Durable}?tab=events`);
   await page.getByRole("row", { name: /Moved sin fra/ }).waitFor();
@@ -123,7 +160,7 @@ test("a sandbox's tabs show what it has done, as text", async () => {
 });
 
 test("the operator's terminal runs commands, and leaves no shell behind", async () => {
-  const run = await openTerminal(tab, "acme", scene.Tenants);
+  const run = await tab.openTerminal("acme", scene.Tenants);
   await run(`head -c 1500000 /dev/zero | tr '\\0' '\\r'; echo "$USER has $((6 * 7)) and $(stty size | cut -d' ' -f2) columns"`);
   await tab.see(/user has 42 and 1\d\d columns/); // after more than the gateway sends unasked
   await run(`printf '\\e[38;2;1;200;3m<i>%s</i>\\e[0m\\n' green; ls -l /`);
@@ -133,7 +170,7 @@ test("the operator's terminal runs commands, and leaves no shell behind", async 
   );
   await tab.screenshot("terminal");
   await page.keyboard.press("Shift+Tab");
-  assert.equal(await page.evaluate(() => document.activeElement.textContent), "Close terminal");
+  assert.equal(await focused(), "Close terminal");
 
   const { envdAccessToken } = await call("GET", `/sandboxes/${scene.Tenants}`, { key: scene.TenantKey });
   const headers = { "E2b-Sandbox-Id": scene.Tenants, "X-Access-Token": envdAccessToken, "Content-Type": "application/json" };
@@ -146,8 +183,10 @@ test("the operator's terminal runs commands, and leaves no shell behind", async 
     await sleep(100);
   }
 
-  await (await openTerminal(tab, "acme", scene.Tenants))("exit 3");
+  await (await tab.openTerminal("acme", scene.Tenants))("exit 3");
   await tab.see("The shell has exited with code 3");
+  await page.keyboard.press("Tab");
+  assert.equal(await page.evaluate(() => document.activeElement.closest(".xterm")), null);
 });
 
 test("drills' reports are shown, as text", async () => {
@@ -161,6 +200,12 @@ test("drills' reports are shown, as text", async () => {
   await tab.follow("node-loss");
   await tab.see("Fault: kill sjc-node-1");
   await page.locator("figure .band").waitFor();
+  const shares = (await page.locator("tbody td:last-child").allInnerTexts()).map((text) => text.match(/\d+/g).map(Number));
+  const [failed, all] = [0, 1].map((i) => shares.reduce((sum, share) => sum + share[i], 0));
+  await tab.see(new RegExp(`^${failed}of ${all}: .* to durable canaries, and .* to the ordinary one$`));
+  assert.equal(await legend("Calls per second", "Creates").innerText(), "Creates");
+  await page.locator("figure svg").press("ArrowLeft");
+  assert.match(await legend("Calls per second", "Creates").innerText(), /\d\/s$/);
   await tab.screenshot("drill");
 });
 
@@ -177,6 +222,10 @@ test("no view is wider than a narrow window", async () => {
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, name);
     await tab.screenshot(`narrow-${name}`);
   }
+  await tab.see("Operator");
+  await tab.openTerminal("default", scene.Site);
+  const screen = await page.locator(".screen").boundingBox();
+  assert.ok(screen.y >= 0 && screen.y + screen.height <= 721, JSON.stringify(screen));
   await page.setViewportSize({ width: 1360, height: 860 });
 });
 
@@ -249,6 +298,17 @@ test("a tenant sees only its own, until its key is revoked", async () => {
   assert.doesNotMatch(await tenant.page.locator("body").innerText(), /sjc|node-1|Drills/);
   await tenant.screenshot("tenant");
 
+  await tenant.go("/drills");
+  await tenant.see("Drills are for the operator");
+
+  // A region that the tenant may no longer use counts for as long as it has sandboxes there.
+  await call("PUT", "/admin/tenants/acme", { key: SKERRY_ADMIN_KEY, body: { regions: ["sin"] } });
+  await tenant.go("/");
+  await tenant.see("This tenant may start no more sandboxes here");
+  await tenant.see("1 running");
+  await tenant.follow("fra");
+  await tenant.see(scene.Tenants);
+
   // A build without xterm.js says so.
   await tenant.page.route(/xterm/, (route) => route.fulfill({ status: 404 }));
   await tenant.go(`/sandboxes/acme/${scene.Tenants}?tab=terminal`);
@@ -281,18 +341,39 @@ test("a tenant sees only its own, until its key is revoked", async () => {
   await tenant.page.context().close();
 });
 
+test("it says when a node is lost", async () => {
+  signal("sjc-node-1", "SIGKILL");
+  await page.getByRole("link", { name: "sjc: Degraded, 2 unreachable" }).waitFor();
+  await page.getByRole("row", { name: /sjc-node-1 sjc Unreachable \w+ – – –/ }).waitFor();
+  await tab.screenshot("node-down");
+  await tab.follow("Sandboxes");
+  await page.getByRole("row", { name: `${scene.Site} Unreachable` }).waitFor();
+  await tab.go(`/sandboxes/default/${scene.Site}?tab=terminal`);
+  await tab.see(/^Unreachable$/);
+  assert.ok(await page.getByRole("button", { name: "Open terminal" }).isDisabled());
+  await tab.screenshot("unreachable");
+  await restart("sjc-node-1");
+  await tab.see(/^Running$/);
+  await tab.follow("Overview");
+});
+
 test("it says when a region is down, and when the gateway is gone", async () => {
+  await legend("Running sandboxes", /^sin0$/).waitFor();
   signal("sin-scheduler-1", "SIGKILL");
   await page.getByRole("link", { name: "sin: Down" }).waitFor();
+  assert.deepEqual(await page.locator("figure .legend span", { hasText: "sin" }).allTextContents(), Array(4).fill("sin–"));
+  await page.getByRole("row", { name: /sin-node-1 sin Unknown \w+ – – –/ }).waitFor();
+  await tab.see("without sin");
   await tab.screenshot("region-down");
   await tab.follow("Sandboxes");
   await tab.see("Sandboxes in sin may be missing");
   await restart("sin-scheduler-1");
 
-  await openTerminal(tab, "default", scene.Site);
+  await tab.openTerminal("default", scene.Site);
   signal("gateway", "SIGTERM");
   await tab.see("The gateway is stopping");
   await tab.see("The gateway does not answer");
+  await tab.see(/^Unknown$/);
   await tab.screenshot("gateway-gone");
   await restart("gateway");
   await tab.see(/^Live$/);

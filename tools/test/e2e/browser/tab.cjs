@@ -3,7 +3,7 @@ const assert = require("node:assert/strict");
 const path = require("node:path");
 const { chromium } = require("playwright-core");
 
-const { E2B_API_URL, CHROMIUM, SKERRY_TEST_SCREENSHOTS } = process.env;
+const { E2B_API_URL, BROWSER, SKERRY_TEST_SCREENSHOTS } = process.env;
 
 // Chromium takes any name under localhost for this host. As in most deployments, the
 // console and the sandboxes' pages are then of one site.
@@ -12,7 +12,7 @@ const ORIGIN = `http://api.${DOMAIN}`;
 
 const launch = () =>
   chromium.launch({
-    executablePath: CHROMIUM,
+    executablePath: BROWSER,
     args: [
       "--disable-gpu",
       "--disable-quic",
@@ -35,6 +35,8 @@ async function openTab(browser) {
   page.on("console", (message) => /Content Security Policy|Trusted/i.test(message.text()) && faults.push(message.text()));
   await page.goto(`${ORIGIN}/console`);
 
+  const go = (route) => page.evaluate((hash) => location.assign(hash), `#${route}`);
+  const see = (text) => page.getByText(text).filter({ visible: true }).first().waitFor();
   return {
     page,
     faults,
@@ -42,8 +44,16 @@ async function openTab(browser) {
       await page.getByLabel("Key").fill(key);
       await page.keyboard.press("Enter");
     },
-    go: (route) => page.evaluate((hash) => location.assign(hash), `#${route}`),
-    see: (text) => page.getByText(text).filter({ visible: true }).first().waitFor(),
+    go,
+    see,
+    /** Returns a function that types a line. */
+    async openTerminal(tenant, id) {
+      await go(`/sandboxes/${tenant}/${id}?tab=terminal`);
+      await see(id);
+      await page.getByRole("button", { name: "Open terminal" }).click();
+      await see("Connected");
+      return (line) => page.keyboard.type(line).then(() => page.keyboard.press("Enter"));
+    },
     follow: (name) => page.getByRole("link", { name, exact: true }).first().click(),
     async checkClean() {
       assert.deepEqual(faults, []);
