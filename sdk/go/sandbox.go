@@ -36,6 +36,8 @@ type CreateOptions struct {
 	BypassPool bool
 	// AutoPause pauses the sandbox at its timeout, and AutoResume wakes it for a call.
 	AutoPause, AutoResume bool
+	// Timeline records each cell, command and file write as a step. See Client.Timeline.
+	Timeline bool
 	// Offline denies all that Network does not allow.
 	Offline bool
 	Network api.Network
@@ -73,6 +75,9 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 	}
 	if opts.Image != "" {
 		body.Metadata[api.MetadataImage] = opts.Image
+	}
+	if opts.Timeline {
+		body.Metadata[api.MetadataTimeline] = "on"
 	}
 	body.AutoPause = opts.AutoPause
 	body.AutoResume.Enabled = opts.AutoResume

@@ -54,13 +54,17 @@ type Child struct {
 // Fork makes count copies of the sandbox, with its memory, that each live for timeout.
 func (s *Sandbox) Fork(ctx context.Context, count int, timeout time.Duration) ([]Child, error) {
 	body := api.Fork{Count: new(int64(count)), Timeout: seconds(timeout)}
-	outcomes, header, err := callWith[[]api.Forked](ctx, s.client, http.MethodPost, s.path("/fork"), http.Header{}, body)
+	return fork(ctx, s.client, s.path("/fork"), body)
+}
+
+func fork(ctx context.Context, c *Client, path string, body api.Fork) ([]Child, error) {
+	outcomes, header, err := callWith[[]api.Forked](ctx, c, http.MethodPost, path, http.Header{}, body)
 	children := make([]Child, len(outcomes))
 	for i, outcome := range outcomes {
 		if outcome.Sandbox == nil {
 			children[i].Err = outcome.Error
 		} else {
-			children[i].Sandbox = s.client.sandbox(*outcome.Sandbox, header)
+			children[i].Sandbox = c.sandbox(*outcome.Sandbox, header)
 		}
 	}
 	return children, err

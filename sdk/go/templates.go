@@ -43,7 +43,7 @@ func (c *Client) StartBuild(ctx context.Context, b TemplateBuild) (api.Requested
 		path := templatePath(build.TemplateID) + "/files/" + url.PathEscape(hash)
 		link, err := call[api.FileUpload](ctx, c, http.MethodGet, path, nil)
 		if err == nil && !link.Present {
-			err = c.putFiles(ctx, link.URL, write)
+			err = putFiles(ctx, c, link.URL, write)
 		}
 		if err != nil {
 			c.abandon(ctx, build)
@@ -73,7 +73,7 @@ func (c *Client) CancelBuilds(ctx context.Context, template, buildID string) ([]
 	return cancelled.BuildIDs, err
 }
 
-func (c *Client) putFiles(ctx context.Context, link string, write func(io.Writer) error) error {
+func putFiles(ctx context.Context, c *Client, link string, write func(io.Writer) error) error {
 	body, w := io.Pipe()
 	defer body.Close()
 	go func() { w.CloseWithError(write(w)) }()
