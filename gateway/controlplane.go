@@ -12,6 +12,7 @@ import (
 	"skerry.dev/skerry/gateway/handlers/admin"
 	"skerry.dev/skerry/gateway/handlers/backups"
 	"skerry.dev/skerry/gateway/handlers/drills"
+	"skerry.dev/skerry/gateway/handlers/events"
 	"skerry.dev/skerry/gateway/handlers/history"
 	"skerry.dev/skerry/gateway/handlers/members"
 	"skerry.dev/skerry/gateway/handlers/sandboxes"
@@ -41,6 +42,7 @@ type controlPlane struct {
 	templates *templates.Handlers
 	volumes   *volumes.Handlers
 	secrets   secrets.Handlers
+	events    events.Handlers
 	mcp       mcpRoutes
 
 	// These are for the operator.
@@ -100,6 +102,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 			NewID:     cfg.Credentials.Keys.NewID,
 		}),
 		secrets: secrets.Handlers{Router: s.router, Directory: s.directory, Seal: network.Seal},
+		events:  events.Handlers{Router: s.router, Directory: s.directory, Seal: network.Seal},
 		mcp:     mcpRoutes{handler: cfg.MCP, self: s.self, inFlight: map[string]int{}},
 		admin:   admin.Handlers{Router: s.router, Directory: s.directory, Locator: s.locator, Audit: s.audit},
 		members: members.Handlers{
@@ -142,6 +145,7 @@ func (p *controlPlane) echo() *echo.Echo {
 	p.templates.Register(e, p.guard)
 	p.volumes.Register(e, p.guard)
 	p.secrets.Register(e, p.guard)
+	p.events.Register(e, p.guard)
 	p.mcp.register(e, p.guard)
 
 	p.admin.Register(e, p.guard)

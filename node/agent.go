@@ -27,6 +27,7 @@ import (
 	"skerry.dev/skerry/node/timeline"
 	"skerry.dev/skerry/node/transfer"
 	"skerry.dev/skerry/node/volume"
+	"skerry.dev/skerry/node/webhook"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/fault"
 	"skerry.dev/skerry/region/membership/gossip"
@@ -61,6 +62,7 @@ type agent struct {
 	transfer  *transfer.Service
 	monitor   *capacity.Monitor
 	proxy     *proxy.Proxy
+	webhooks  *webhook.Poster
 
 	catalogue  *catalogue
 	membership *membership
@@ -170,6 +172,7 @@ func (a *agent) wire() {
 		Changed:      a.reportSoon,
 		Logger:       logger,
 	})
+	a.webhooks = webhook.NewPoster(a.host.Egress())
 	a.jobs = jobs.New(a.ctx, jobs.Config{Do: a.doJob, Accepts: a.acceptsJob})
 	a.transfer = transfer.New(a.archive, a.cfg.Credentials, jobs.Timeout, logger)
 	a.proxy = proxy.New(a.ctx, a.table, brake, histories)

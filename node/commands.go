@@ -54,6 +54,8 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 		answer(reply.Done())
 	case *nodepb.Command_RunBuild:
 		go func() { answer(a.builder.Run(kind.RunBuild)) }()
+	case *nodepb.Command_Deliver:
+		go func() { answer(a.webhooks.Deliver(a.ctx, kind.Deliver)) }()
 	case *nodepb.Command_Fault:
 		answer(a.injectFault(kind))
 	case *nodepb.Command_ReadLog:
@@ -75,7 +77,7 @@ func (a *agent) handle(command *nodepb.Command, send func(*nodepb.Reply)) {
 func checkKnown(command *nodepb.Command) error {
 	strict := []proto.Message{
 		command.GetPlace(), command.GetJob(), command.GetApplyEgress(),
-		command.GetStop(), command.GetRunBuild(), command.GetOffer(),
+		command.GetStop(), command.GetRunBuild(), command.GetOffer(), command.GetDeliver(),
 	}
 	for _, m := range strict {
 		if err := stored.CheckKnown(m); err != nil {

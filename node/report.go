@@ -88,6 +88,7 @@ func (a *agent) report() *nodepb.Report {
 		StoreProblem: storeProblem,
 		Watermark:    a.watermark.value.Load(),
 		HasLabels:    true,
+		Delivers:     true,
 	}
 }
 

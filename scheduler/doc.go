@@ -4,6 +4,7 @@
 // This package only wires a process together, and keeps it a member of its region. The work is
 // done by the packages below, each of which imports only those listed before it:
 //
+//	eventlog    sandboxes' lifecycle events, as a part of the record
 //	state       the record, which Raft replicates, and a sandbox's state machine
 //	placement   choosing a node from the nodes' reports
 //	labels      copies of records, for the store and the nodes to keep
@@ -22,6 +23,7 @@
 //	timelines   the records of timelines: their sizes, their thinning and their retention
 //	lifecycle   create, fork, pause, resume, rewind, snapshot and kill
 //	listing     get, list and search
+//	webhooks    delivering lifecycle events
 //	nodesync    keeping the nodes and the record in agreement
 //	drain       emptying a node or the region
 //	quarantine  mending a record that has gone back in time

@@ -26,7 +26,9 @@ var e2bRoute = regexp.MustCompile(`^(/v[0-9]+|/unstable)?/(sandboxes|snapshots|t
 	`volumes|volumecontent|secrets|teams|events|api-keys|access-tokens)(/|$)`)
 
 // notIdempotent are the routes on which E2B takes an Idempotency-Key, and we do not.
-var notIdempotent = []string{"POST /sandboxes/:id/fork", "POST /sandboxes/:id/snapshots", "POST /secrets"}
+var notIdempotent = []string{
+	"POST /sandboxes/:id/fork", "POST /sandboxes/:id/snapshots", "POST /secrets", "POST /events/webhooks",
+}
 
 // EnforceContract is middleware that refuses requests which go beyond the OpenAPI document.
 func EnforceContract(next echo.HandlerFunc) echo.HandlerFunc {

@@ -84,28 +84,51 @@ func (s *SandboxProxy) dialOwnProxy(ctx context.Context, cfg *config) (net.Conn,
 	return s.handshakeWithOwnProxy(ctx, conn, cfg.via, host)
 }
 
+// ErrRefused is in the error for a host that the operator keeps a tenant from reaching.
+var ErrRefused = errors.New("refused")
+
 // dialWithinLimits connects to a HOST:PORT that a tenant has named, if the operator allows that.
 func (s *SandboxProxy) dialWithinLimits(ctx context.Context, p *policy.Policy, address string) (net.Conn, error) {
 	host, portText, _ := net.SplitHostPort(address) // a bad one leads nowhere
 	port, _ := strconv.ParseUint(portText, 10, 16)
-	r := &route{config: &config{}, port: uint16(port)}
-	if addr, err := netip.ParseAddr(host); err == nil {
-		r.destinations = []policy.Destination{{Addr: addr}}
-		r.verdict = p.CheckForOperator(r.destinations[0])
-	} else {
-		r.verdict = p.CheckForOperator(policy.Destination{Name: host, Resolved: true})
-		if r.verdict.Allowed {
-			s.follow(ctx, r, host, p.CheckForOperator)
-		}
+	r, err := s.planWithinLimits(ctx, p, host)
+	if err != nil {
+		return nil, err
 	}
-	if !r.verdict.Allowed {
-		return nil, errors.New("refused by " + r.verdict.Rule)
-	}
-	if r.problem != nil {
-		return nil, r.problem
-	}
+	r.port = uint16(port)
 	conn, _, err := s.dial(ctx, r)
 	return conn, err
+}
+
+// planWithinLimits returns a route, without a port, to those of a host's addresses that the operator allows.
+func (s *SandboxProxy) planWithinLimits(ctx context.Context, p *policy.Policy, host string) (*route, error) {
+	r := &route{config: &config{}}
+	name, isName := networkpb.HostName(host) // or another spelling of a name would get past its denial
+	switch addr, err := netip.ParseAddr(host); {
+	case err == nil:
+		r.destinations = []policy.Destination{{Addr: addr.Unmap().WithZone("")}}
+		r.verdict = p.CheckForOperator(r.destinations[0])
+	case isName:
+		r.verdict = p.CheckForOperator(policy.Destination{Name: name, Resolved: true})
+		if r.verdict.Allowed {
+			s.follow(ctx, r, name, p.CheckForOperator)
+		}
+	default:
+		return nil, fmt.Errorf("%.80q is neither a domain nor an address", host)
+	}
+	if !r.verdict.Allowed {
+		return nil, fmt.Errorf("%w by %s", ErrRefused, r.verdict.Rule)
+	}
+	return r, r.problem
+}
+
+// Judge returns the error that Transport would give for a host before it connects, if any.
+func (p *Proxy) Judge(ctx context.Context, spec *networkpb.EgressConfig, host string) error {
+	limits, err := policy.New(p.guard, spec)
+	if err == nil {
+		_, err = p.newSandboxProxy(netip.Addr{}).planWithinLimits(ctx, limits, host)
+	}
+	return err
 }
 
 // Transport is for requests that the node makes on a tenant's word. It reaches only

@@ -25,6 +25,14 @@ func (d *Directory) Secret(tenant, name string) *Secret {
 	return d.GetSecrets()[OwnKey(tenant, name)]
 }
 
+// Webhook returns a tenant's webhook with that ID, or nil.
+func (d *Directory) Webhook(tenant, id string) *Webhook {
+	if w := d.GetWebhooks()[id]; w.GetTenant() == tenant {
+		return w
+	}
+	return nil
+}
+
 // Allows reports whether a sandbox of the tenant's with that metadata, and its
 // checkpoints, may be in a region.
 func (t *Tenant) Allows(metadata map[string]string, region string) bool {
@@ -68,6 +76,12 @@ func (c *Change) Validate() error {
 		return ids.CheckName("tenant", kind.UpdateSecret.GetSecret().GetTenant())
 	case *Change_RemoveSecret:
 		return ids.CheckName("tenant", kind.RemoveSecret.GetTenant())
+	case *Change_AddWebhook:
+		return ids.CheckName("tenant", kind.AddWebhook.GetTenant())
+	case *Change_UpdateWebhook:
+		return ids.CheckName("tenant", kind.UpdateWebhook.GetWebhook().GetTenant())
+	case *Change_RemoveWebhook:
+		return ids.CheckName("tenant", kind.RemoveWebhook.GetTenant())
 	case *Change_ForceTakeover:
 		return ids.CheckRegion(kind.ForceTakeover.GetFrom())
 	case *Change_Template:

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	eventpb "skerry.dev/skerry/proto/eventpb"
 	joinpb "skerry.dev/skerry/proto/joinpb"
 	keyringpb "skerry.dev/skerry/proto/keyringpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
@@ -80,7 +81,7 @@ func (x Build_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Build_State.Descriptor instead.
 func (Build_State) EnumDescriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{37, 0}
 }
 
 // NameRecords say which sandbox was last given each name. A key is what NameKey returns, and
@@ -1268,7 +1269,9 @@ type Directory struct {
 	// those, in zstd.
 	PackedTemplates []byte `protobuf:"bytes,91,opt,name=packed_templates,json=packedTemplates,proto3" json:"packed_templates,omitempty"`
 	// As in NameRecords. This is set only in Raft's snapshots.
-	Names         map[string]string `protobuf:"bytes,200,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Names map[string]string `protobuf:"bytes,200,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The key is a webhook's ID.
+	Webhooks      map[string]*Webhook `protobuf:"bytes,170,rep,name=webhooks,proto3" json:"webhooks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1446,6 +1449,13 @@ func (x *Directory) GetPackedTemplates() []byte {
 func (x *Directory) GetNames() map[string]string {
 	if x != nil {
 		return x.Names
+	}
+	return nil
+}
+
+func (x *Directory) GetWebhooks() map[string]*Webhook {
+	if x != nil {
+		return x.Webhooks
 	}
 	return nil
 }
@@ -1755,6 +1765,169 @@ func (x *Secret) GetUpdatedUnixMs() int64 {
 	return 0
 }
 
+// Webhook is a URL of a tenant's, to which the regions post its sandboxes' events.
+type Webhook struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant  string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Name    string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Url     string                 `protobuf:"bytes,4,opt,name=url,proto3" json:"url,omitempty"`
+	Enabled bool                   `protobuf:"varint,5,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	Types   []eventpb.Event_Type   `protobuf:"varint,6,rep,packed,name=types,proto3,enum=skerry.event.v1.Event_Type" json:"types,omitempty"`
+	// The encrypted secret of its signatures. Only schedulers can open it.
+	Sealed        []byte `protobuf:"bytes,7,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	CreatedUnixMs int64  `protobuf:"varint,8,opt,name=created_unix_ms,json=createdUnixMs,proto3" json:"created_unix_ms,omitempty"`
+	UpdatedUnixMs int64  `protobuf:"varint,9,opt,name=updated_unix_ms,json=updatedUnixMs,proto3" json:"updated_unix_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Webhook) Reset() {
+	*x = Webhook{}
+	mi := &file_directorypb_directory_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Webhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Webhook) ProtoMessage() {}
+
+func (x *Webhook) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Webhook.ProtoReflect.Descriptor instead.
+func (*Webhook) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Webhook) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Webhook) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Webhook) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Webhook) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Webhook) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *Webhook) GetTypes() []eventpb.Event_Type {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *Webhook) GetSealed() []byte {
+	if x != nil {
+		return x.Sealed
+	}
+	return nil
+}
+
+func (x *Webhook) GetCreatedUnixMs() int64 {
+	if x != nil {
+		return x.CreatedUnixMs
+	}
+	return 0
+}
+
+func (x *Webhook) GetUpdatedUnixMs() int64 {
+	if x != nil {
+		return x.UpdatedUnixMs
+	}
+	return 0
+}
+
+type UpdateWebhook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its tenant and ID say which webhook to update. What is empty in it stays as it is.
+	Webhook       *Webhook `protobuf:"bytes,1,opt,name=webhook,proto3" json:"webhook,omitempty"`
+	KeepEnabled   bool     `protobuf:"varint,2,opt,name=keep_enabled,json=keepEnabled,proto3" json:"keep_enabled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateWebhook) Reset() {
+	*x = UpdateWebhook{}
+	mi := &file_directorypb_directory_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateWebhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateWebhook) ProtoMessage() {}
+
+func (x *UpdateWebhook) ProtoReflect() protoreflect.Message {
+	mi := &file_directorypb_directory_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateWebhook.ProtoReflect.Descriptor instead.
+func (*UpdateWebhook) Descriptor() ([]byte, []int) {
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *UpdateWebhook) GetWebhook() *Webhook {
+	if x != nil {
+		return x.Webhook
+	}
+	return nil
+}
+
+func (x *UpdateWebhook) GetKeepEnabled() bool {
+	if x != nil {
+		return x.KeepEnabled
+	}
+	return false
+}
+
 type Key struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1772,7 +1945,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1957,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[24]
+	mi := &file_directorypb_directory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1970,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{24}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Key) GetId() string {
@@ -1868,7 +2041,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2053,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[25]
+	mi := &file_directorypb_directory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2066,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{25}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Region) GetName() string {
@@ -1956,7 +2129,7 @@ type AddScheduler struct {
 
 func (x *AddScheduler) Reset() {
 	*x = AddScheduler{}
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2141,7 @@ func (x *AddScheduler) String() string {
 func (*AddScheduler) ProtoMessage() {}
 
 func (x *AddScheduler) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[26]
+	mi := &file_directorypb_directory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2154,7 @@ func (x *AddScheduler) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddScheduler.ProtoReflect.Descriptor instead.
 func (*AddScheduler) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{26}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AddScheduler) GetRegion() string {
@@ -2010,7 +2183,7 @@ type Settle struct {
 
 func (x *Settle) Reset() {
 	*x = Settle{}
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2195,7 @@ func (x *Settle) String() string {
 func (*Settle) ProtoMessage() {}
 
 func (x *Settle) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[27]
+	mi := &file_directorypb_directory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2208,7 @@ func (x *Settle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settle.ProtoReflect.Descriptor instead.
 func (*Settle) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{27}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Settle) GetRegion() string {
@@ -2061,7 +2234,7 @@ type Members struct {
 
 func (x *Members) Reset() {
 	*x = Members{}
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2246,7 @@ func (x *Members) String() string {
 func (*Members) ProtoMessage() {}
 
 func (x *Members) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[28]
+	mi := &file_directorypb_directory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2259,7 @@ func (x *Members) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Members.ProtoReflect.Descriptor instead.
 func (*Members) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{28}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Members) GetMembers() []*Member {
@@ -2108,7 +2281,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2293,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[29]
+	mi := &file_directorypb_directory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2306,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{29}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Member) GetName() string {
@@ -2170,7 +2343,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2182,7 +2355,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[30]
+	mi := &file_directorypb_directory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2195,7 +2368,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{30}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Template) GetId() string {
@@ -2236,7 +2409,7 @@ type MachineSpec struct {
 
 func (x *MachineSpec) Reset() {
 	*x = MachineSpec{}
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2421,7 @@ func (x *MachineSpec) String() string {
 func (*MachineSpec) ProtoMessage() {}
 
 func (x *MachineSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[31]
+	mi := &file_directorypb_directory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2434,7 @@ func (x *MachineSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineSpec.ProtoReflect.Descriptor instead.
 func (*MachineSpec) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{31}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *MachineSpec) GetCpus() uint32 {
@@ -2317,7 +2490,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2502,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[32]
+	mi := &file_directorypb_directory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2515,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{32}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Image) GetTenant() string {
@@ -2380,7 +2553,7 @@ type OwnTemplate struct {
 
 func (x *OwnTemplate) Reset() {
 	*x = OwnTemplate{}
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2565,7 @@ func (x *OwnTemplate) String() string {
 func (*OwnTemplate) ProtoMessage() {}
 
 func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[33]
+	mi := &file_directorypb_directory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2578,7 @@ func (x *OwnTemplate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnTemplate.ProtoReflect.Descriptor instead.
 func (*OwnTemplate) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{33}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *OwnTemplate) GetTenant() string {
@@ -2474,7 +2647,7 @@ type Tag struct {
 
 func (x *Tag) Reset() {
 	*x = Tag{}
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2659,7 @@ func (x *Tag) String() string {
 func (*Tag) ProtoMessage() {}
 
 func (x *Tag) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[34]
+	mi := &file_directorypb_directory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2672,7 @@ func (x *Tag) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tag.ProtoReflect.Descriptor instead.
 func (*Tag) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{34}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Tag) GetBuildId() string {
@@ -2552,7 +2725,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2564,7 +2737,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[35]
+	mi := &file_directorypb_directory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2577,7 +2750,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{35}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Build) GetId() string {
@@ -2724,7 +2897,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +2909,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[36]
+	mi := &file_directorypb_directory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +2922,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{36}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Outcome) GetFailure() string {
@@ -2820,7 +2993,7 @@ type ImageLayer struct {
 
 func (x *ImageLayer) Reset() {
 	*x = ImageLayer{}
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +3005,7 @@ func (x *ImageLayer) String() string {
 func (*ImageLayer) ProtoMessage() {}
 
 func (x *ImageLayer) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[37]
+	mi := &file_directorypb_directory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3018,7 @@ func (x *ImageLayer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageLayer.ProtoReflect.Descriptor instead.
 func (*ImageLayer) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{37}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ImageLayer) GetId() uint64 {
@@ -2892,7 +3065,7 @@ type TemplateChange struct {
 
 func (x *TemplateChange) Reset() {
 	*x = TemplateChange{}
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2904,7 +3077,7 @@ func (x *TemplateChange) String() string {
 func (*TemplateChange) ProtoMessage() {}
 
 func (x *TemplateChange) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[38]
+	mi := &file_directorypb_directory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3090,7 @@ func (x *TemplateChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateChange.ProtoReflect.Descriptor instead.
 func (*TemplateChange) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{38}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TemplateChange) GetTenant() string {
@@ -3111,7 +3284,7 @@ type TemplateLimits struct {
 
 func (x *TemplateLimits) Reset() {
 	*x = TemplateLimits{}
-	mi := &file_directorypb_directory_proto_msgTypes[39]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3296,7 @@ func (x *TemplateLimits) String() string {
 func (*TemplateLimits) ProtoMessage() {}
 
 func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[39]
+	mi := &file_directorypb_directory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3136,7 +3309,7 @@ func (x *TemplateLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateLimits.ProtoReflect.Descriptor instead.
 func (*TemplateLimits) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{39}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TemplateLimits) GetTenantTemplates() uint32 {
@@ -3169,7 +3342,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_directorypb_directory_proto_msgTypes[40]
+	mi := &file_directorypb_directory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3181,7 +3354,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[40]
+	mi := &file_directorypb_directory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3194,7 +3367,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{40}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Tags) GetTags() []string {
@@ -3246,6 +3419,9 @@ type Change struct {
 	//	*Change_CatchUp
 	//	*Change_SetName
 	//	*Change_DropNames
+	//	*Change_AddWebhook
+	//	*Change_UpdateWebhook
+	//	*Change_RemoveWebhook
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3253,7 +3429,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_directorypb_directory_proto_msgTypes[41]
+	mi := &file_directorypb_directory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3265,7 +3441,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[41]
+	mi := &file_directorypb_directory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3278,7 +3454,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{41}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Change) GetFormat() uint32 {
@@ -3619,6 +3795,33 @@ func (x *Change) GetDropNames() *NameRecords {
 	return nil
 }
 
+func (x *Change) GetAddWebhook() *Webhook {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_AddWebhook); ok {
+			return x.AddWebhook
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetUpdateWebhook() *UpdateWebhook {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_UpdateWebhook); ok {
+			return x.UpdateWebhook
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRemoveWebhook() *Webhook {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_RemoveWebhook); ok {
+			return x.RemoveWebhook
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -3784,6 +3987,19 @@ type Change_DropNames struct {
 	DropNames *NameRecords `protobuf:"bytes,201,opt,name=drop_names,json=dropNames,proto3,oneof"`
 }
 
+type Change_AddWebhook struct {
+	AddWebhook *Webhook `protobuf:"bytes,170,opt,name=add_webhook,json=addWebhook,proto3,oneof"`
+}
+
+type Change_UpdateWebhook struct {
+	UpdateWebhook *UpdateWebhook `protobuf:"bytes,171,opt,name=update_webhook,json=updateWebhook,proto3,oneof"`
+}
+
+type Change_RemoveWebhook struct {
+	// Only its tenant and ID are read.
+	RemoveWebhook *Webhook `protobuf:"bytes,172,opt,name=remove_webhook,json=removeWebhook,proto3,oneof"`
+}
+
 func (*Change_Seed) isChange_Kind() {}
 
 func (*Change_PutTenant) isChange_Kind() {}
@@ -3856,6 +4072,12 @@ func (*Change_SetName) isChange_Kind() {}
 
 func (*Change_DropNames) isChange_Kind() {}
 
+func (*Change_AddWebhook) isChange_Kind() {}
+
+func (*Change_UpdateWebhook) isChange_Kind() {}
+
+func (*Change_RemoveWebhook) isChange_Kind() {}
+
 // CatchUp quarantines a federation that was started from an old copy of its log.
 type CatchUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3871,7 +4093,7 @@ type CatchUp struct {
 
 func (x *CatchUp) Reset() {
 	*x = CatchUp{}
-	mi := &file_directorypb_directory_proto_msgTypes[42]
+	mi := &file_directorypb_directory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3883,7 +4105,7 @@ func (x *CatchUp) String() string {
 func (*CatchUp) ProtoMessage() {}
 
 func (x *CatchUp) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[42]
+	mi := &file_directorypb_directory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3896,7 +4118,7 @@ func (x *CatchUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatchUp.ProtoReflect.Descriptor instead.
 func (*CatchUp) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{42}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CatchUp) GetLater() *Directory {
@@ -3915,15 +4137,17 @@ func (x *CatchUp) GetVersion() uint64 {
 
 // Resealing gives secrets the same values, sealed for the current key.
 type Resealing struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Values        []*Resealing_Value     `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Values []*Resealing_Value     `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	// The same for webhooks' secrets. The key is a webhook's ID.
+	Webhooks      []*Resealing_Value `protobuf:"bytes,170,rep,name=webhooks,proto3" json:"webhooks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resealing) Reset() {
 	*x = Resealing{}
-	mi := &file_directorypb_directory_proto_msgTypes[43]
+	mi := &file_directorypb_directory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3935,7 +4159,7 @@ func (x *Resealing) String() string {
 func (*Resealing) ProtoMessage() {}
 
 func (x *Resealing) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[43]
+	mi := &file_directorypb_directory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3948,12 +4172,19 @@ func (x *Resealing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing.ProtoReflect.Descriptor instead.
 func (*Resealing) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{43}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Resealing) GetValues() []*Resealing_Value {
 	if x != nil {
 		return x.Values
+	}
+	return nil
+}
+
+func (x *Resealing) GetWebhooks() []*Resealing_Value {
+	if x != nil {
+		return x.Webhooks
 	}
 	return nil
 }
@@ -3970,7 +4201,7 @@ type UpdateSecret struct {
 
 func (x *UpdateSecret) Reset() {
 	*x = UpdateSecret{}
-	mi := &file_directorypb_directory_proto_msgTypes[44]
+	mi := &file_directorypb_directory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3982,7 +4213,7 @@ func (x *UpdateSecret) String() string {
 func (*UpdateSecret) ProtoMessage() {}
 
 func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[44]
+	mi := &file_directorypb_directory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3995,7 +4226,7 @@ func (x *UpdateSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSecret.ProtoReflect.Descriptor instead.
 func (*UpdateSecret) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{44}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UpdateSecret) GetSecret() *Secret {
@@ -4024,7 +4255,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_directorypb_directory_proto_msgTypes[45]
+	mi := &file_directorypb_directory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4036,7 +4267,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[45]
+	mi := &file_directorypb_directory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4049,7 +4280,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{45}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Restore) GetDirectory() *Directory {
@@ -4080,7 +4311,7 @@ type Reissue struct {
 
 func (x *Reissue) Reset() {
 	*x = Reissue{}
-	mi := &file_directorypb_directory_proto_msgTypes[46]
+	mi := &file_directorypb_directory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4092,7 +4323,7 @@ func (x *Reissue) String() string {
 func (*Reissue) ProtoMessage() {}
 
 func (x *Reissue) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[46]
+	mi := &file_directorypb_directory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4105,7 +4336,7 @@ func (x *Reissue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reissue.ProtoReflect.Descriptor instead.
 func (*Reissue) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{46}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Reissue) GetOwnerships() map[string]*Ownership {
@@ -4134,7 +4365,7 @@ type Delta_Removed struct {
 
 func (x *Delta_Removed) Reset() {
 	*x = Delta_Removed{}
-	mi := &file_directorypb_directory_proto_msgTypes[49]
+	mi := &file_directorypb_directory_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4146,7 +4377,7 @@ func (x *Delta_Removed) String() string {
 func (*Delta_Removed) ProtoMessage() {}
 
 func (x *Delta_Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[49]
+	mi := &file_directorypb_directory_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4189,7 +4420,7 @@ type Resealing_Value struct {
 
 func (x *Resealing_Value) Reset() {
 	*x = Resealing_Value{}
-	mi := &file_directorypb_directory_proto_msgTypes[63]
+	mi := &file_directorypb_directory_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4201,7 +4432,7 @@ func (x *Resealing_Value) String() string {
 func (*Resealing_Value) ProtoMessage() {}
 
 func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_directorypb_directory_proto_msgTypes[63]
+	mi := &file_directorypb_directory_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4214,7 +4445,7 @@ func (x *Resealing_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resealing_Value.ProtoReflect.Descriptor instead.
 func (*Resealing_Value) Descriptor() ([]byte, []int) {
-	return file_directorypb_directory_proto_rawDescGZIP(), []int{43, 0}
+	return file_directorypb_directory_proto_rawDescGZIP(), []int{45, 0}
 }
 
 func (x *Resealing_Value) GetKey() string {
@@ -4242,7 +4473,7 @@ var File_directorypb_directory_proto protoreflect.FileDescriptor
 
 const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x11joinpb/join.proto\x1a\x17keyringpb/keyring.proto\x1a\x17networkpb/network.proto\"\x82\x01\n" +
+	"\x1bdirectorypb/directory.proto\x12\x13skerry.directory.v1\x1a\x18directorypb/drills.proto\x1a\x13eventpb/event.proto\x1a\x11joinpb/join.proto\x1a\x17keyringpb/keyring.proto\x1a\x17networkpb/network.proto\"\x82\x01\n" +
 	"\vNameRecords\x12;\n" +
 	"\x03ids\x18\x01 \x03(\v2).skerry.directory.v1.NameRecords.IdsEntryR\x03ids\x1a6\n" +
 	"\bIdsEntry\x12\x10\n" +
@@ -4328,7 +4559,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x10removed_settings\x18\v \x03(\v2\".skerry.directory.v1.Delta.RemovedR\x0fremovedSettings\x1a3\n" +
 	"\aRemoved\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\rR\x05field\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xa5\x10\n" +
+	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xcb\x11\n" +
 	"\tDirectory\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12E\n" +
@@ -4353,7 +4584,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\fversion_base\x183 \x01(\x04R\vversionBase\x12\x18\n" +
 	"\ajournal\x18Z \x03(\fR\ajournal\x12)\n" +
 	"\x10packed_templates\x18[ \x01(\fR\x0fpackedTemplates\x12@\n" +
-	"\x05names\x18\xc8\x01 \x03(\v2).skerry.directory.v1.Directory.NamesEntryR\x05names\x1aW\n" +
+	"\x05names\x18\xc8\x01 \x03(\v2).skerry.directory.v1.Directory.NamesEntryR\x05names\x12I\n" +
+	"\bwebhooks\x18\xaa\x01 \x03(\v2,.skerry.directory.v1.Directory.WebhooksEntryR\bwebhooks\x1aW\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.skerry.directory.v1.TenantR\x05value:\x028\x01\x1aQ\n" +
@@ -4384,7 +4616,10 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
 	"NamesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9e\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aY\n" +
+	"\rWebhooksEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.skerry.directory.v1.WebhookR\x05value:\x028\x01\"\x9e\x01\n" +
 	"\aRemoval\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x12\n" +
@@ -4413,7 +4648,20 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x0fupdated_unix_ms\x18\b \x01(\x03R\rupdatedUnixMs\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x02\n" +
+	"\aWebhook\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x04 \x01(\tR\x03url\x12\x18\n" +
+	"\aenabled\x18\x05 \x01(\bR\aenabled\x121\n" +
+	"\x05types\x18\x06 \x03(\x0e2\x1b.skerry.event.v1.Event.TypeR\x05types\x12\x16\n" +
+	"\x06sealed\x18\a \x01(\fR\x06sealed\x12&\n" +
+	"\x0fcreated_unix_ms\x18\b \x01(\x03R\rcreatedUnixMs\x12&\n" +
+	"\x0fupdated_unix_ms\x18\t \x01(\x03R\rupdatedUnixMs\"j\n" +
+	"\rUpdateWebhook\x126\n" +
+	"\awebhook\x18\x01 \x01(\v2\x1c.skerry.directory.v1.WebhookR\awebhook\x12!\n" +
+	"\fkeep_enabled\x18\x02 \x01(\bR\vkeepEnabled\"\xab\x01\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -4541,7 +4789,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\ftenant_bytes\x18\x02 \x01(\x04R\vtenantBytes\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"\x1a\n" +
 	"\x04Tags\x12\x12\n" +
-	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xd7\x10\n" +
+	"\x04tags\x18\x01 \x03(\tR\x04tags\"\xaf\x12\n" +
 	"\x06Change\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x124\n" +
 	"\x04seed\x18\x02 \x01(\v2\x1e.skerry.directory.v1.DirectoryH\x00R\x04seed\x12<\n" +
@@ -4586,13 +4834,18 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bcatch_up\x186 \x01(\v2\x1c.skerry.directory.v1.CatchUpH\x00R\acatchUp\x12=\n" +
 	"\bset_name\x18\xc8\x01 \x01(\v2\x1f.skerry.directory.v1.NameChangeH\x00R\asetName\x12B\n" +
 	"\n" +
-	"drop_names\x18\xc9\x01 \x01(\v2 .skerry.directory.v1.NameRecordsH\x00R\tdropNamesB\x06\n" +
+	"drop_names\x18\xc9\x01 \x01(\v2 .skerry.directory.v1.NameRecordsH\x00R\tdropNames\x12@\n" +
+	"\vadd_webhook\x18\xaa\x01 \x01(\v2\x1c.skerry.directory.v1.WebhookH\x00R\n" +
+	"addWebhook\x12L\n" +
+	"\x0eupdate_webhook\x18\xab\x01 \x01(\v2\".skerry.directory.v1.UpdateWebhookH\x00R\rupdateWebhook\x12F\n" +
+	"\x0eremove_webhook\x18\xac\x01 \x01(\v2\x1c.skerry.directory.v1.WebhookH\x00R\rremoveWebhookB\x06\n" +
 	"\x04kind\"Y\n" +
 	"\aCatchUp\x124\n" +
 	"\x05later\x18\x01 \x01(\v2\x1e.skerry.directory.v1.DirectoryR\x05later\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x04R\aversion\"\x8e\x01\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\"\xd1\x01\n" +
 	"\tResealing\x12<\n" +
-	"\x06values\x18\x01 \x03(\v2$.skerry.directory.v1.Resealing.ValueR\x06values\x1aC\n" +
+	"\x06values\x18\x01 \x03(\v2$.skerry.directory.v1.Resealing.ValueR\x06values\x12A\n" +
+	"\bwebhooks\x18\xaa\x01 \x03(\v2$.skerry.directory.v1.Resealing.ValueR\bwebhooks\x1aC\n" +
 	"\x05Value\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03old\x18\x02 \x01(\fR\x03old\x12\x16\n" +
@@ -4638,7 +4891,7 @@ func file_directorypb_directory_proto_rawDescGZIP() []byte {
 }
 
 var file_directorypb_directory_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
+var file_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_directorypb_directory_proto_goTypes = []any{
 	(Build_State)(0),               // 0: skerry.directory.v1.Build.State
 	(*NameRecords)(nil),            // 1: skerry.directory.v1.NameRecords
@@ -4665,178 +4918,190 @@ var file_directorypb_directory_proto_goTypes = []any{
 	(*Removal)(nil),                // 22: skerry.directory.v1.Removal
 	(*Tenant)(nil),                 // 23: skerry.directory.v1.Tenant
 	(*Secret)(nil),                 // 24: skerry.directory.v1.Secret
-	(*Key)(nil),                    // 25: skerry.directory.v1.Key
-	(*Region)(nil),                 // 26: skerry.directory.v1.Region
-	(*AddScheduler)(nil),           // 27: skerry.directory.v1.AddScheduler
-	(*Settle)(nil),                 // 28: skerry.directory.v1.Settle
-	(*Members)(nil),                // 29: skerry.directory.v1.Members
-	(*Member)(nil),                 // 30: skerry.directory.v1.Member
-	(*Template)(nil),               // 31: skerry.directory.v1.Template
-	(*MachineSpec)(nil),            // 32: skerry.directory.v1.MachineSpec
-	(*Image)(nil),                  // 33: skerry.directory.v1.Image
-	(*OwnTemplate)(nil),            // 34: skerry.directory.v1.OwnTemplate
-	(*Tag)(nil),                    // 35: skerry.directory.v1.Tag
-	(*Build)(nil),                  // 36: skerry.directory.v1.Build
-	(*Outcome)(nil),                // 37: skerry.directory.v1.Outcome
-	(*ImageLayer)(nil),             // 38: skerry.directory.v1.ImageLayer
-	(*TemplateChange)(nil),         // 39: skerry.directory.v1.TemplateChange
-	(*TemplateLimits)(nil),         // 40: skerry.directory.v1.TemplateLimits
-	(*Tags)(nil),                   // 41: skerry.directory.v1.Tags
-	(*Change)(nil),                 // 42: skerry.directory.v1.Change
-	(*CatchUp)(nil),                // 43: skerry.directory.v1.CatchUp
-	(*Resealing)(nil),              // 44: skerry.directory.v1.Resealing
-	(*UpdateSecret)(nil),           // 45: skerry.directory.v1.UpdateSecret
-	(*Restore)(nil),                // 46: skerry.directory.v1.Restore
-	(*Reissue)(nil),                // 47: skerry.directory.v1.Reissue
-	nil,                            // 48: skerry.directory.v1.NameRecords.IdsEntry
-	nil,                            // 49: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	(*Delta_Removed)(nil),          // 50: skerry.directory.v1.Delta.Removed
-	nil,                            // 51: skerry.directory.v1.Directory.TenantsEntry
-	nil,                            // 52: skerry.directory.v1.Directory.KeysEntry
-	nil,                            // 53: skerry.directory.v1.Directory.RegionsEntry
-	nil,                            // 54: skerry.directory.v1.Directory.TemplatesEntry
-	nil,                            // 55: skerry.directory.v1.Directory.SecretsEntry
-	nil,                            // 56: skerry.directory.v1.Directory.LeaseStatusesEntry
-	nil,                            // 57: skerry.directory.v1.Directory.OwnershipsEntry
-	nil,                            // 58: skerry.directory.v1.Directory.OwnTemplatesEntry
-	nil,                            // 59: skerry.directory.v1.Directory.RemovalsEntry
-	nil,                            // 60: skerry.directory.v1.Directory.NamesEntry
-	nil,                            // 61: skerry.directory.v1.Secret.MetadataEntry
-	nil,                            // 62: skerry.directory.v1.OwnTemplate.TagsEntry
-	nil,                            // 63: skerry.directory.v1.Outcome.PulledEntry
-	(*Resealing_Value)(nil),        // 64: skerry.directory.v1.Resealing.Value
-	nil,                            // 65: skerry.directory.v1.Reissue.OwnershipsEntry
-	(*joinpb.Registry)(nil),        // 66: skerry.join.v1.Registry
-	(*Drill)(nil),                  // 67: skerry.directory.v1.Drill
-	(*keyringpb.Keyring)(nil),      // 68: skerry.keyring.v1.Keyring
-	(*networkpb.Lists)(nil),        // 69: skerry.network.v1.Lists
-	(*joinpb.Invitation)(nil),      // 70: skerry.join.v1.Invitation
-	(*joinpb.Admission)(nil),       // 71: skerry.join.v1.Admission
-	(*keyringpb.Rotation)(nil),     // 72: skerry.keyring.v1.Rotation
-	(*keyringpb.OriginalKeys)(nil), // 73: skerry.keyring.v1.OriginalKeys
+	(*Webhook)(nil),                // 25: skerry.directory.v1.Webhook
+	(*UpdateWebhook)(nil),          // 26: skerry.directory.v1.UpdateWebhook
+	(*Key)(nil),                    // 27: skerry.directory.v1.Key
+	(*Region)(nil),                 // 28: skerry.directory.v1.Region
+	(*AddScheduler)(nil),           // 29: skerry.directory.v1.AddScheduler
+	(*Settle)(nil),                 // 30: skerry.directory.v1.Settle
+	(*Members)(nil),                // 31: skerry.directory.v1.Members
+	(*Member)(nil),                 // 32: skerry.directory.v1.Member
+	(*Template)(nil),               // 33: skerry.directory.v1.Template
+	(*MachineSpec)(nil),            // 34: skerry.directory.v1.MachineSpec
+	(*Image)(nil),                  // 35: skerry.directory.v1.Image
+	(*OwnTemplate)(nil),            // 36: skerry.directory.v1.OwnTemplate
+	(*Tag)(nil),                    // 37: skerry.directory.v1.Tag
+	(*Build)(nil),                  // 38: skerry.directory.v1.Build
+	(*Outcome)(nil),                // 39: skerry.directory.v1.Outcome
+	(*ImageLayer)(nil),             // 40: skerry.directory.v1.ImageLayer
+	(*TemplateChange)(nil),         // 41: skerry.directory.v1.TemplateChange
+	(*TemplateLimits)(nil),         // 42: skerry.directory.v1.TemplateLimits
+	(*Tags)(nil),                   // 43: skerry.directory.v1.Tags
+	(*Change)(nil),                 // 44: skerry.directory.v1.Change
+	(*CatchUp)(nil),                // 45: skerry.directory.v1.CatchUp
+	(*Resealing)(nil),              // 46: skerry.directory.v1.Resealing
+	(*UpdateSecret)(nil),           // 47: skerry.directory.v1.UpdateSecret
+	(*Restore)(nil),                // 48: skerry.directory.v1.Restore
+	(*Reissue)(nil),                // 49: skerry.directory.v1.Reissue
+	nil,                            // 50: skerry.directory.v1.NameRecords.IdsEntry
+	nil,                            // 51: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	(*Delta_Removed)(nil),          // 52: skerry.directory.v1.Delta.Removed
+	nil,                            // 53: skerry.directory.v1.Directory.TenantsEntry
+	nil,                            // 54: skerry.directory.v1.Directory.KeysEntry
+	nil,                            // 55: skerry.directory.v1.Directory.RegionsEntry
+	nil,                            // 56: skerry.directory.v1.Directory.TemplatesEntry
+	nil,                            // 57: skerry.directory.v1.Directory.SecretsEntry
+	nil,                            // 58: skerry.directory.v1.Directory.LeaseStatusesEntry
+	nil,                            // 59: skerry.directory.v1.Directory.OwnershipsEntry
+	nil,                            // 60: skerry.directory.v1.Directory.OwnTemplatesEntry
+	nil,                            // 61: skerry.directory.v1.Directory.RemovalsEntry
+	nil,                            // 62: skerry.directory.v1.Directory.NamesEntry
+	nil,                            // 63: skerry.directory.v1.Directory.WebhooksEntry
+	nil,                            // 64: skerry.directory.v1.Secret.MetadataEntry
+	nil,                            // 65: skerry.directory.v1.OwnTemplate.TagsEntry
+	nil,                            // 66: skerry.directory.v1.Outcome.PulledEntry
+	(*Resealing_Value)(nil),        // 67: skerry.directory.v1.Resealing.Value
+	nil,                            // 68: skerry.directory.v1.Reissue.OwnershipsEntry
+	(*joinpb.Registry)(nil),        // 69: skerry.join.v1.Registry
+	(*Drill)(nil),                  // 70: skerry.directory.v1.Drill
+	(*keyringpb.Keyring)(nil),      // 71: skerry.keyring.v1.Keyring
+	(*networkpb.Lists)(nil),        // 72: skerry.network.v1.Lists
+	(eventpb.Event_Type)(0),        // 73: skerry.event.v1.Event.Type
+	(*joinpb.Invitation)(nil),      // 74: skerry.join.v1.Invitation
+	(*joinpb.Admission)(nil),       // 75: skerry.join.v1.Admission
+	(*keyringpb.Rotation)(nil),     // 76: skerry.keyring.v1.Rotation
+	(*keyringpb.OriginalKeys)(nil), // 77: skerry.keyring.v1.OriginalKeys
 }
 var file_directorypb_directory_proto_depIdxs = []int32{
-	48,  // 0: skerry.directory.v1.NameRecords.ids:type_name -> skerry.directory.v1.NameRecords.IdsEntry
+	50,  // 0: skerry.directory.v1.NameRecords.ids:type_name -> skerry.directory.v1.NameRecords.IdsEntry
 	5,   // 1: skerry.directory.v1.SetNameRequest.change:type_name -> skerry.directory.v1.NameChange
-	49,  // 2: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
-	42,  // 3: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
+	51,  // 2: skerry.directory.v1.GetOwnershipsResponse.ownerships:type_name -> skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry
+	44,  // 3: skerry.directory.v1.CommitRequest.change:type_name -> skerry.directory.v1.Change
 	17,  // 4: skerry.directory.v1.CommitRequest.has:type_name -> skerry.directory.v1.WatchRequest
 	21,  // 5: skerry.directory.v1.WatchResponse.directory:type_name -> skerry.directory.v1.Directory
 	20,  // 6: skerry.directory.v1.WatchResponse.delta:type_name -> skerry.directory.v1.Delta
-	34,  // 7: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
-	34,  // 8: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
+	36,  // 7: skerry.directory.v1.Delta.templates:type_name -> skerry.directory.v1.OwnTemplate
+	36,  // 8: skerry.directory.v1.Delta.removed_templates:type_name -> skerry.directory.v1.OwnTemplate
 	21,  // 9: skerry.directory.v1.Delta.settings:type_name -> skerry.directory.v1.Directory
-	50,  // 10: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
-	51,  // 11: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
-	52,  // 12: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
-	53,  // 13: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
-	54,  // 14: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
-	55,  // 15: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
-	56,  // 16: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
-	57,  // 17: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
-	58,  // 18: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
-	30,  // 19: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
-	59,  // 20: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
-	66,  // 21: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
-	67,  // 22: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
-	68,  // 23: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
-	60,  // 24: skerry.directory.v1.Directory.names:type_name -> skerry.directory.v1.Directory.NamesEntry
-	69,  // 25: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
-	61,  // 26: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
-	30,  // 27: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
-	30,  // 28: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
-	30,  // 29: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
-	32,  // 30: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
-	33,  // 31: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
-	36,  // 32: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
-	62,  // 33: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
-	0,   // 34: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
-	32,  // 35: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
-	33,  // 36: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
-	33,  // 37: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
-	37,  // 38: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
-	38,  // 39: skerry.directory.v1.Outcome.layers:type_name -> skerry.directory.v1.ImageLayer
-	63,  // 40: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
-	40,  // 41: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
-	36,  // 42: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
-	36,  // 43: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
-	37,  // 44: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
-	41,  // 45: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
-	41,  // 46: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
-	21,  // 47: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
-	23,  // 48: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
-	25,  // 49: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
-	26,  // 50: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
-	31,  // 51: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
-	24,  // 52: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
-	45,  // 53: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
-	24,  // 54: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
-	16,  // 55: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
-	14,  // 56: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
-	39,  // 57: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
-	26,  // 58: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
-	27,  // 59: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
-	28,  // 60: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
-	22,  // 61: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
-	70,  // 62: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
-	66,  // 63: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
-	71,  // 64: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
-	29,  // 65: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
-	26,  // 66: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
-	46,  // 67: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
-	47,  // 68: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
-	67,  // 69: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
-	72,  // 70: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
-	73,  // 71: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	73,  // 72: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
-	44,  // 73: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
-	43,  // 74: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
-	5,   // 75: skerry.directory.v1.Change.set_name:type_name -> skerry.directory.v1.NameChange
-	1,   // 76: skerry.directory.v1.Change.drop_names:type_name -> skerry.directory.v1.NameRecords
-	21,  // 77: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
-	64,  // 78: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
-	24,  // 79: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
-	21,  // 80: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
-	65,  // 81: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
-	13,  // 82: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	23,  // 83: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
-	25,  // 84: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
-	26,  // 85: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
-	31,  // 86: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
-	24,  // 87: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
-	15,  // 88: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
-	13,  // 89: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	34,  // 90: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
-	22,  // 91: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
-	35,  // 92: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
-	13,  // 93: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
-	17,  // 94: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
-	18,  // 95: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
-	42,  // 96: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
-	8,   // 97: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
-	2,   // 98: skerry.directory.v1.Federation.FindName:input_type -> skerry.directory.v1.FindNameRequest
-	4,   // 99: skerry.directory.v1.Federation.SetName:input_type -> skerry.directory.v1.SetNameRequest
-	9,   // 100: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
-	14,  // 101: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
-	11,  // 102: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
-	6,   // 103: skerry.directory.v1.Federation.ListNames:input_type -> skerry.directory.v1.ListNamesRequest
-	1,   // 104: skerry.directory.v1.Federation.DropNames:input_type -> skerry.directory.v1.NameRecords
-	19,  // 105: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
-	19,  // 106: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
-	21,  // 107: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
-	66,  // 108: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
-	3,   // 109: skerry.directory.v1.Federation.FindName:output_type -> skerry.directory.v1.FindNameResponse
-	3,   // 110: skerry.directory.v1.Federation.SetName:output_type -> skerry.directory.v1.FindNameResponse
-	10,  // 111: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
-	13,  // 112: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
-	12,  // 113: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
-	1,   // 114: skerry.directory.v1.Federation.ListNames:output_type -> skerry.directory.v1.NameRecords
-	7,   // 115: skerry.directory.v1.Federation.DropNames:output_type -> skerry.directory.v1.DropNamesResponse
-	105, // [105:116] is the sub-list for method output_type
-	94,  // [94:105] is the sub-list for method input_type
-	94,  // [94:94] is the sub-list for extension type_name
-	94,  // [94:94] is the sub-list for extension extendee
-	0,   // [0:94] is the sub-list for field type_name
+	52,  // 10: skerry.directory.v1.Delta.removed_settings:type_name -> skerry.directory.v1.Delta.Removed
+	53,  // 11: skerry.directory.v1.Directory.tenants:type_name -> skerry.directory.v1.Directory.TenantsEntry
+	54,  // 12: skerry.directory.v1.Directory.keys:type_name -> skerry.directory.v1.Directory.KeysEntry
+	55,  // 13: skerry.directory.v1.Directory.regions:type_name -> skerry.directory.v1.Directory.RegionsEntry
+	56,  // 14: skerry.directory.v1.Directory.templates:type_name -> skerry.directory.v1.Directory.TemplatesEntry
+	57,  // 15: skerry.directory.v1.Directory.secrets:type_name -> skerry.directory.v1.Directory.SecretsEntry
+	58,  // 16: skerry.directory.v1.Directory.lease_statuses:type_name -> skerry.directory.v1.Directory.LeaseStatusesEntry
+	59,  // 17: skerry.directory.v1.Directory.ownerships:type_name -> skerry.directory.v1.Directory.OwnershipsEntry
+	60,  // 18: skerry.directory.v1.Directory.own_templates:type_name -> skerry.directory.v1.Directory.OwnTemplatesEntry
+	32,  // 19: skerry.directory.v1.Directory.voters:type_name -> skerry.directory.v1.Member
+	61,  // 20: skerry.directory.v1.Directory.removals:type_name -> skerry.directory.v1.Directory.RemovalsEntry
+	69,  // 21: skerry.directory.v1.Directory.registry:type_name -> skerry.join.v1.Registry
+	70,  // 22: skerry.directory.v1.Directory.drills:type_name -> skerry.directory.v1.Drill
+	71,  // 23: skerry.directory.v1.Directory.keyring:type_name -> skerry.keyring.v1.Keyring
+	62,  // 24: skerry.directory.v1.Directory.names:type_name -> skerry.directory.v1.Directory.NamesEntry
+	63,  // 25: skerry.directory.v1.Directory.webhooks:type_name -> skerry.directory.v1.Directory.WebhooksEntry
+	72,  // 26: skerry.directory.v1.Tenant.egress_ceiling:type_name -> skerry.network.v1.Lists
+	64,  // 27: skerry.directory.v1.Secret.metadata:type_name -> skerry.directory.v1.Secret.MetadataEntry
+	73,  // 28: skerry.directory.v1.Webhook.types:type_name -> skerry.event.v1.Event.Type
+	25,  // 29: skerry.directory.v1.UpdateWebhook.webhook:type_name -> skerry.directory.v1.Webhook
+	32,  // 30: skerry.directory.v1.Region.schedulers:type_name -> skerry.directory.v1.Member
+	32,  // 31: skerry.directory.v1.AddScheduler.scheduler:type_name -> skerry.directory.v1.Member
+	32,  // 32: skerry.directory.v1.Members.members:type_name -> skerry.directory.v1.Member
+	34,  // 33: skerry.directory.v1.Template.spec:type_name -> skerry.directory.v1.MachineSpec
+	35,  // 34: skerry.directory.v1.MachineSpec.image:type_name -> skerry.directory.v1.Image
+	38,  // 35: skerry.directory.v1.OwnTemplate.builds:type_name -> skerry.directory.v1.Build
+	65,  // 36: skerry.directory.v1.OwnTemplate.tags:type_name -> skerry.directory.v1.OwnTemplate.TagsEntry
+	0,   // 37: skerry.directory.v1.Build.state:type_name -> skerry.directory.v1.Build.State
+	34,  // 38: skerry.directory.v1.Build.spec:type_name -> skerry.directory.v1.MachineSpec
+	35,  // 39: skerry.directory.v1.Build.base:type_name -> skerry.directory.v1.Image
+	35,  // 40: skerry.directory.v1.Build.sources:type_name -> skerry.directory.v1.Image
+	39,  // 41: skerry.directory.v1.Build.outcome:type_name -> skerry.directory.v1.Outcome
+	40,  // 42: skerry.directory.v1.Outcome.layers:type_name -> skerry.directory.v1.ImageLayer
+	66,  // 43: skerry.directory.v1.Outcome.pulled:type_name -> skerry.directory.v1.Outcome.PulledEntry
+	42,  // 44: skerry.directory.v1.TemplateChange.limits:type_name -> skerry.directory.v1.TemplateLimits
+	38,  // 45: skerry.directory.v1.TemplateChange.add:type_name -> skerry.directory.v1.Build
+	38,  // 46: skerry.directory.v1.TemplateChange.start:type_name -> skerry.directory.v1.Build
+	39,  // 47: skerry.directory.v1.TemplateChange.finish:type_name -> skerry.directory.v1.Outcome
+	43,  // 48: skerry.directory.v1.TemplateChange.tag:type_name -> skerry.directory.v1.Tags
+	43,  // 49: skerry.directory.v1.TemplateChange.untag:type_name -> skerry.directory.v1.Tags
+	21,  // 50: skerry.directory.v1.Change.seed:type_name -> skerry.directory.v1.Directory
+	23,  // 51: skerry.directory.v1.Change.put_tenant:type_name -> skerry.directory.v1.Tenant
+	27,  // 52: skerry.directory.v1.Change.put_key:type_name -> skerry.directory.v1.Key
+	28,  // 53: skerry.directory.v1.Change.put_region:type_name -> skerry.directory.v1.Region
+	33,  // 54: skerry.directory.v1.Change.put_template:type_name -> skerry.directory.v1.Template
+	24,  // 55: skerry.directory.v1.Change.add_secret:type_name -> skerry.directory.v1.Secret
+	47,  // 56: skerry.directory.v1.Change.update_secret:type_name -> skerry.directory.v1.UpdateSecret
+	24,  // 57: skerry.directory.v1.Change.remove_secret:type_name -> skerry.directory.v1.Secret
+	16,  // 58: skerry.directory.v1.Change.force_takeover:type_name -> skerry.directory.v1.ForceTakeover
+	14,  // 59: skerry.directory.v1.Change.change_ownership:type_name -> skerry.directory.v1.OwnershipChange
+	41,  // 60: skerry.directory.v1.Change.template:type_name -> skerry.directory.v1.TemplateChange
+	28,  // 61: skerry.directory.v1.Change.reserve_region:type_name -> skerry.directory.v1.Region
+	29,  // 62: skerry.directory.v1.Change.add_scheduler:type_name -> skerry.directory.v1.AddScheduler
+	30,  // 63: skerry.directory.v1.Change.settle:type_name -> skerry.directory.v1.Settle
+	22,  // 64: skerry.directory.v1.Change.remove:type_name -> skerry.directory.v1.Removal
+	74,  // 65: skerry.directory.v1.Change.invite:type_name -> skerry.join.v1.Invitation
+	69,  // 66: skerry.directory.v1.Change.found:type_name -> skerry.join.v1.Registry
+	75,  // 67: skerry.directory.v1.Change.admit:type_name -> skerry.join.v1.Admission
+	31,  // 68: skerry.directory.v1.Change.set_voters:type_name -> skerry.directory.v1.Members
+	28,  // 69: skerry.directory.v1.Change.vacate:type_name -> skerry.directory.v1.Region
+	48,  // 70: skerry.directory.v1.Change.restore:type_name -> skerry.directory.v1.Restore
+	49,  // 71: skerry.directory.v1.Change.reissue:type_name -> skerry.directory.v1.Reissue
+	70,  // 72: skerry.directory.v1.Change.add_drill:type_name -> skerry.directory.v1.Drill
+	76,  // 73: skerry.directory.v1.Change.rotate:type_name -> skerry.keyring.v1.Rotation
+	77,  // 74: skerry.directory.v1.Change.offer_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	77,  // 75: skerry.directory.v1.Change.deposit_keys:type_name -> skerry.keyring.v1.OriginalKeys
+	46,  // 76: skerry.directory.v1.Change.reseal:type_name -> skerry.directory.v1.Resealing
+	45,  // 77: skerry.directory.v1.Change.catch_up:type_name -> skerry.directory.v1.CatchUp
+	5,   // 78: skerry.directory.v1.Change.set_name:type_name -> skerry.directory.v1.NameChange
+	1,   // 79: skerry.directory.v1.Change.drop_names:type_name -> skerry.directory.v1.NameRecords
+	25,  // 80: skerry.directory.v1.Change.add_webhook:type_name -> skerry.directory.v1.Webhook
+	26,  // 81: skerry.directory.v1.Change.update_webhook:type_name -> skerry.directory.v1.UpdateWebhook
+	25,  // 82: skerry.directory.v1.Change.remove_webhook:type_name -> skerry.directory.v1.Webhook
+	21,  // 83: skerry.directory.v1.CatchUp.later:type_name -> skerry.directory.v1.Directory
+	67,  // 84: skerry.directory.v1.Resealing.values:type_name -> skerry.directory.v1.Resealing.Value
+	67,  // 85: skerry.directory.v1.Resealing.webhooks:type_name -> skerry.directory.v1.Resealing.Value
+	24,  // 86: skerry.directory.v1.UpdateSecret.secret:type_name -> skerry.directory.v1.Secret
+	21,  // 87: skerry.directory.v1.Restore.directory:type_name -> skerry.directory.v1.Directory
+	68,  // 88: skerry.directory.v1.Reissue.ownerships:type_name -> skerry.directory.v1.Reissue.OwnershipsEntry
+	13,  // 89: skerry.directory.v1.GetOwnershipsResponse.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	23,  // 90: skerry.directory.v1.Directory.TenantsEntry.value:type_name -> skerry.directory.v1.Tenant
+	27,  // 91: skerry.directory.v1.Directory.KeysEntry.value:type_name -> skerry.directory.v1.Key
+	28,  // 92: skerry.directory.v1.Directory.RegionsEntry.value:type_name -> skerry.directory.v1.Region
+	33,  // 93: skerry.directory.v1.Directory.TemplatesEntry.value:type_name -> skerry.directory.v1.Template
+	24,  // 94: skerry.directory.v1.Directory.SecretsEntry.value:type_name -> skerry.directory.v1.Secret
+	15,  // 95: skerry.directory.v1.Directory.LeaseStatusesEntry.value:type_name -> skerry.directory.v1.LeaseStatus
+	13,  // 96: skerry.directory.v1.Directory.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	36,  // 97: skerry.directory.v1.Directory.OwnTemplatesEntry.value:type_name -> skerry.directory.v1.OwnTemplate
+	22,  // 98: skerry.directory.v1.Directory.RemovalsEntry.value:type_name -> skerry.directory.v1.Removal
+	25,  // 99: skerry.directory.v1.Directory.WebhooksEntry.value:type_name -> skerry.directory.v1.Webhook
+	37,  // 100: skerry.directory.v1.OwnTemplate.TagsEntry.value:type_name -> skerry.directory.v1.Tag
+	13,  // 101: skerry.directory.v1.Reissue.OwnershipsEntry.value:type_name -> skerry.directory.v1.Ownership
+	17,  // 102: skerry.directory.v1.Federation.Watch:input_type -> skerry.directory.v1.WatchRequest
+	18,  // 103: skerry.directory.v1.Federation.Commit:input_type -> skerry.directory.v1.CommitRequest
+	44,  // 104: skerry.directory.v1.Federation.Apply:input_type -> skerry.directory.v1.Change
+	8,   // 105: skerry.directory.v1.Federation.GetRegistry:input_type -> skerry.directory.v1.GetRegistryRequest
+	2,   // 106: skerry.directory.v1.Federation.FindName:input_type -> skerry.directory.v1.FindNameRequest
+	4,   // 107: skerry.directory.v1.Federation.SetName:input_type -> skerry.directory.v1.SetNameRequest
+	9,   // 108: skerry.directory.v1.Federation.Renew:input_type -> skerry.directory.v1.RenewRequest
+	14,  // 109: skerry.directory.v1.Federation.Retitle:input_type -> skerry.directory.v1.OwnershipChange
+	11,  // 110: skerry.directory.v1.Federation.GetTitles:input_type -> skerry.directory.v1.GetOwnershipsRequest
+	6,   // 111: skerry.directory.v1.Federation.ListNames:input_type -> skerry.directory.v1.ListNamesRequest
+	1,   // 112: skerry.directory.v1.Federation.DropNames:input_type -> skerry.directory.v1.NameRecords
+	19,  // 113: skerry.directory.v1.Federation.Watch:output_type -> skerry.directory.v1.WatchResponse
+	19,  // 114: skerry.directory.v1.Federation.Commit:output_type -> skerry.directory.v1.WatchResponse
+	21,  // 115: skerry.directory.v1.Federation.Apply:output_type -> skerry.directory.v1.Directory
+	69,  // 116: skerry.directory.v1.Federation.GetRegistry:output_type -> skerry.join.v1.Registry
+	3,   // 117: skerry.directory.v1.Federation.FindName:output_type -> skerry.directory.v1.FindNameResponse
+	3,   // 118: skerry.directory.v1.Federation.SetName:output_type -> skerry.directory.v1.FindNameResponse
+	10,  // 119: skerry.directory.v1.Federation.Renew:output_type -> skerry.directory.v1.RenewResponse
+	13,  // 120: skerry.directory.v1.Federation.Retitle:output_type -> skerry.directory.v1.Ownership
+	12,  // 121: skerry.directory.v1.Federation.GetTitles:output_type -> skerry.directory.v1.GetOwnershipsResponse
+	1,   // 122: skerry.directory.v1.Federation.ListNames:output_type -> skerry.directory.v1.NameRecords
+	7,   // 123: skerry.directory.v1.Federation.DropNames:output_type -> skerry.directory.v1.DropNamesResponse
+	113, // [113:124] is the sub-list for method output_type
+	102, // [102:113] is the sub-list for method input_type
+	102, // [102:102] is the sub-list for extension type_name
+	102, // [102:102] is the sub-list for extension extendee
+	0,   // [0:102] is the sub-list for field type_name
 }
 
 func init() { file_directorypb_directory_proto_init() }
@@ -4845,7 +5110,7 @@ func file_directorypb_directory_proto_init() {
 		return
 	}
 	file_directorypb_drills_proto_init()
-	file_directorypb_directory_proto_msgTypes[38].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[40].OneofWrappers = []any{
 		(*TemplateChange_Add)(nil),
 		(*TemplateChange_Start)(nil),
 		(*TemplateChange_Finish)(nil),
@@ -4855,7 +5120,7 @@ func file_directorypb_directory_proto_init() {
 		(*TemplateChange_Dequeue)(nil),
 		(*TemplateChange_Withdraw)(nil),
 	}
-	file_directorypb_directory_proto_msgTypes[41].OneofWrappers = []any{
+	file_directorypb_directory_proto_msgTypes[43].OneofWrappers = []any{
 		(*Change_Seed)(nil),
 		(*Change_PutTenant)(nil),
 		(*Change_PutKey)(nil),
@@ -4892,6 +5157,9 @@ func file_directorypb_directory_proto_init() {
 		(*Change_CatchUp)(nil),
 		(*Change_SetName)(nil),
 		(*Change_DropNames)(nil),
+		(*Change_AddWebhook)(nil),
+		(*Change_UpdateWebhook)(nil),
+		(*Change_RemoveWebhook)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -4899,7 +5167,7 @@ func file_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_directorypb_directory_proto_rawDesc), len(file_directorypb_directory_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   65,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -71,6 +71,9 @@ func (e *Egress) Placeholders() (all []Placeholder) {
 // SecretUse names the use of a tenant's secret.
 func SecretUse(tenant, name string) string { return "secret/" + tenant + "/" + name }
 
+// WebhookUse names the use of the secret with which a webhook's deliveries are signed.
+func WebhookUse(tenant, id string) string { return "webhook/" + tenant + "/" + id }
+
 // HeaderUse names the use of a header's value in a rule for a host.
 func HeaderUse(tenant, host string) string { return "header/" + tenant + "/" + host }
 

@@ -20,6 +20,8 @@ const (
 
 	// PlaceWait is the longest that a node delays its answer to a Place or a Job.
 	PlaceWait = 200 * time.Millisecond
+	// DeliverWait is how long a webhook's receiver has to accept an event.
+	DeliverWait = 10 * time.Second
 
 	// ReportInterval is how often a node gossips its Report, unless its region is large.
 	ReportInterval = 500 * time.Millisecond

@@ -141,7 +141,7 @@ func (x Fault_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Fault_Kind.Descriptor instead.
 func (Fault_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type Capture_Purpose int32
@@ -197,7 +197,7 @@ func (x Capture_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Purpose.Descriptor instead.
 func (Capture_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type Part_Kind int32
@@ -243,7 +243,7 @@ func (x Part_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Part_Kind.Descriptor instead.
 func (Part_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{27, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28, 0}
 }
 
 // Command is a NATS request from the leading scheduler. Every command may be
@@ -266,6 +266,7 @@ type Command struct {
 	//	*Command_Offer
 	//	*Command_Fault
 	//	*Command_RunBuild
+	//	*Command_Deliver
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The client's request that this is for, if any, and its W3C trace context.
 	RequestId   string `protobuf:"bytes,30,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -423,6 +424,15 @@ func (x *Command) GetRunBuild() *RunBuild {
 	return nil
 }
 
+func (x *Command) GetDeliver() *Deliver {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Deliver); ok {
+			return x.Deliver
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -499,6 +509,10 @@ type Command_RunBuild struct {
 	RunBuild *RunBuild `protobuf:"bytes,12,opt,name=run_build,json=runBuild,proto3,oneof"`
 }
 
+type Command_Deliver struct {
+	Deliver *Deliver `protobuf:"bytes,170,opt,name=deliver,proto3,oneof"`
+}
+
 func (*Command_Place) isCommand_Kind() {}
 
 func (*Command_Stop) isCommand_Kind() {}
@@ -521,6 +535,96 @@ func (*Command_Fault) isCommand_Kind() {}
 
 func (*Command_RunBuild) isCommand_Kind() {}
 
+func (*Command_Deliver) isCommand_Kind() {}
+
+// Deliver has a node post an event to a tenant's webhook, under its egress guard. The node tries
+// once, and answers within DeliverWait.
+type Deliver struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// The operator's limit for the tenant.
+	Ceiling *networkpb.Lists  `protobuf:"bytes,2,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	Url     string            `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
+	Headers map[string]string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Body    []byte            `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
+	// Send nothing, and say only whether the guard or the ceiling refuses the URL.
+	OnlyCheck     bool `protobuf:"varint,6,opt,name=only_check,json=onlyCheck,proto3" json:"only_check,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Deliver) Reset() {
+	*x = Deliver{}
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Deliver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Deliver) ProtoMessage() {}
+
+func (x *Deliver) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Deliver.ProtoReflect.Descriptor instead.
+func (*Deliver) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Deliver) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Deliver) GetCeiling() *networkpb.Lists {
+	if x != nil {
+		return x.Ceiling
+	}
+	return nil
+}
+
+func (x *Deliver) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Deliver) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Deliver) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *Deliver) GetOnlyCheck() bool {
+	if x != nil {
+		return x.OnlyCheck
+	}
+	return false
+}
+
 // RunBuild starts a build whose recipe a gateway has brought. Like Place, it is
 // repeated while the answer is OUTCOME_STARTING. A build that is no longer asked
 // about is given up. A queued one is not asked about until it has its turn.
@@ -535,7 +639,7 @@ type RunBuild struct {
 
 func (x *RunBuild) Reset() {
 	*x = RunBuild{}
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +651,7 @@ func (x *RunBuild) String() string {
 func (*RunBuild) ProtoMessage() {}
 
 func (x *RunBuild) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[1]
+	mi := &file_nodepb_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +664,7 @@ func (x *RunBuild) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunBuild.ProtoReflect.Descriptor instead.
 func (*RunBuild) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{1}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RunBuild) GetBuilt() *Built {
@@ -598,7 +702,7 @@ type Built struct {
 
 func (x *Built) Reset() {
 	*x = Built{}
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +714,7 @@ func (x *Built) String() string {
 func (*Built) ProtoMessage() {}
 
 func (x *Built) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[2]
+	mi := &file_nodepb_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +727,7 @@ func (x *Built) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Built.ProtoReflect.Descriptor instead.
 func (*Built) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{2}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Built) GetTemplate() *directorypb.Template {
@@ -661,7 +765,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +777,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[3]
+	mi := &file_nodepb_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +790,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{3}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Lease) GetIncarnation() uint64 {
@@ -725,7 +829,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +841,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[4]
+	mi := &file_nodepb_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +854,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{4}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Offer) GetRef() *StoredRef {
@@ -794,7 +898,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +910,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[5]
+	mi := &file_nodepb_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +923,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{5}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Source) GetRegion() string {
@@ -861,7 +965,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +977,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[6]
+	mi := &file_nodepb_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +990,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{6}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fault) GetKind() Fault_Kind {
@@ -946,7 +1050,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1062,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[7]
+	mi := &file_nodepb_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1075,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{7}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Place) GetSandboxId() string {
@@ -1113,7 +1217,7 @@ type ApplyEgress struct {
 
 func (x *ApplyEgress) Reset() {
 	*x = ApplyEgress{}
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1229,7 @@ func (x *ApplyEgress) String() string {
 func (*ApplyEgress) ProtoMessage() {}
 
 func (x *ApplyEgress) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[8]
+	mi := &file_nodepb_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1242,7 @@ func (x *ApplyEgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyEgress.ProtoReflect.Descriptor instead.
 func (*ApplyEgress) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{8}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ApplyEgress) GetSandboxId() string {
@@ -1175,7 +1279,7 @@ type ReadLog struct {
 
 func (x *ReadLog) Reset() {
 	*x = ReadLog{}
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1187,7 +1291,7 @@ func (x *ReadLog) String() string {
 func (*ReadLog) ProtoMessage() {}
 
 func (x *ReadLog) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[9]
+	mi := &file_nodepb_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1200,7 +1304,7 @@ func (x *ReadLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLog.ProtoReflect.Descriptor instead.
 func (*ReadLog) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{9}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReadLog) GetSandboxId() string {
@@ -1237,7 +1341,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1353,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[10]
+	mi := &file_nodepb_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1366,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{10}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Stop) GetSandboxId() string {
@@ -1317,7 +1421,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1433,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[11]
+	mi := &file_nodepb_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1446,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{11}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Job) GetId() string {
@@ -1635,7 +1739,7 @@ type FindStep struct {
 
 func (x *FindStep) Reset() {
 	*x = FindStep{}
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1751,7 @@ func (x *FindStep) String() string {
 func (*FindStep) ProtoMessage() {}
 
 func (x *FindStep) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[12]
+	mi := &file_nodepb_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1764,7 @@ func (x *FindStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindStep.ProtoReflect.Descriptor instead.
 func (*FindStep) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{12}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FindStep) GetRef() *timelinepb.Ref {
@@ -1694,7 +1798,7 @@ type MeasureTimelines struct {
 
 func (x *MeasureTimelines) Reset() {
 	*x = MeasureTimelines{}
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1810,7 @@ func (x *MeasureTimelines) String() string {
 func (*MeasureTimelines) ProtoMessage() {}
 
 func (x *MeasureTimelines) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[13]
+	mi := &file_nodepb_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1823,7 @@ func (x *MeasureTimelines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureTimelines.ProtoReflect.Descriptor instead.
 func (*MeasureTimelines) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MeasureTimelines) GetTimelines() []*MeasureTimelines_Timeline {
@@ -1749,7 +1853,7 @@ type Measure struct {
 
 func (x *Measure) Reset() {
 	*x = Measure{}
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +1865,7 @@ func (x *Measure) String() string {
 func (*Measure) ProtoMessage() {}
 
 func (x *Measure) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[14]
+	mi := &file_nodepb_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +1878,7 @@ func (x *Measure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measure.ProtoReflect.Descriptor instead.
 func (*Measure) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{14}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Measure) GetSandboxId() string {
@@ -1837,7 +1941,7 @@ type WriteLabels struct {
 
 func (x *WriteLabels) Reset() {
 	*x = WriteLabels{}
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1953,7 @@ func (x *WriteLabels) String() string {
 func (*WriteLabels) ProtoMessage() {}
 
 func (x *WriteLabels) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[15]
+	mi := &file_nodepb_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1966,7 @@ func (x *WriteLabels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteLabels.ProtoReflect.Descriptor instead.
 func (*WriteLabels) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WriteLabels) GetLabels() []*WriteLabels_Label {
@@ -1882,7 +1986,7 @@ type ListLabels struct {
 
 func (x *ListLabels) Reset() {
 	*x = ListLabels{}
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1894,7 +1998,7 @@ func (x *ListLabels) String() string {
 func (*ListLabels) ProtoMessage() {}
 
 func (x *ListLabels) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[16]
+	mi := &file_nodepb_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1907,7 +2011,7 @@ func (x *ListLabels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLabels.ProtoReflect.Descriptor instead.
 func (*ListLabels) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{16}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListLabels) GetAfter() *StoredRef {
@@ -1929,7 +2033,7 @@ type FetchImage struct {
 
 func (x *FetchImage) Reset() {
 	*x = FetchImage{}
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2045,7 @@ func (x *FetchImage) String() string {
 func (*FetchImage) ProtoMessage() {}
 
 func (x *FetchImage) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[17]
+	mi := &file_nodepb_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2058,7 @@ func (x *FetchImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchImage.ProtoReflect.Descriptor instead.
 func (*FetchImage) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{17}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FetchImage) GetImage() *directorypb.Image {
@@ -1986,7 +2090,7 @@ type Receive struct {
 
 func (x *Receive) Reset() {
 	*x = Receive{}
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2102,7 @@ func (x *Receive) String() string {
 func (*Receive) ProtoMessage() {}
 
 func (x *Receive) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[18]
+	mi := &file_nodepb_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2115,7 @@ func (x *Receive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receive.ProtoReflect.Descriptor instead.
 func (*Receive) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{18}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Receive) GetTenant() string {
@@ -2054,7 +2158,7 @@ type Unpack struct {
 
 func (x *Unpack) Reset() {
 	*x = Unpack{}
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +2170,7 @@ func (x *Unpack) String() string {
 func (*Unpack) ProtoMessage() {}
 
 func (x *Unpack) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[19]
+	mi := &file_nodepb_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +2183,7 @@ func (x *Unpack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpack.ProtoReflect.Descriptor instead.
 func (*Unpack) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{19}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Unpack) GetRef() *StoredRef {
@@ -2118,7 +2222,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2234,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[20]
+	mi := &file_nodepb_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2247,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{20}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Capture) GetSandboxId() string {
@@ -2219,7 +2323,7 @@ type Drop struct {
 
 func (x *Drop) Reset() {
 	*x = Drop{}
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2335,7 @@ func (x *Drop) String() string {
 func (*Drop) ProtoMessage() {}
 
 func (x *Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[21]
+	mi := &file_nodepb_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2348,7 @@ func (x *Drop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drop.ProtoReflect.Descriptor instead.
 func (*Drop) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{21}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Drop) GetSnapshotIds() []string {
@@ -2268,7 +2372,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2384,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[22]
+	mi := &file_nodepb_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2397,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{22}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Join) GetStoreId() string {
@@ -2321,7 +2425,7 @@ type StoredRef struct {
 
 func (x *StoredRef) Reset() {
 	*x = StoredRef{}
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2437,7 @@ func (x *StoredRef) String() string {
 func (*StoredRef) ProtoMessage() {}
 
 func (x *StoredRef) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[23]
+	mi := &file_nodepb_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2450,7 @@ func (x *StoredRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRef.ProtoReflect.Descriptor instead.
 func (*StoredRef) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{23}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StoredRef) GetTenant() string {
@@ -2373,7 +2477,7 @@ type Collect struct {
 
 func (x *Collect) Reset() {
 	*x = Collect{}
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2385,7 +2489,7 @@ func (x *Collect) String() string {
 func (*Collect) ProtoMessage() {}
 
 func (x *Collect) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[24]
+	mi := &file_nodepb_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2398,7 +2502,7 @@ func (x *Collect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collect.ProtoReflect.Descriptor instead.
 func (*Collect) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{24}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Collect) GetDiscard() []*StoredRef {
@@ -2434,7 +2538,7 @@ type Saved struct {
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2550,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[25]
+	mi := &file_nodepb_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2563,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{25}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Saved) GetId() string {
@@ -2543,7 +2647,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2659,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[26]
+	mi := &file_nodepb_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2672,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{26}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Needs) GetPlatform() *Platform {
@@ -2601,7 +2705,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2613,7 +2717,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[27]
+	mi := &file_nodepb_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2626,7 +2730,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{27}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Part) GetKind() Part_Kind {
@@ -2666,7 +2770,7 @@ type Parts struct {
 
 func (x *Parts) Reset() {
 	*x = Parts{}
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2678,7 +2782,7 @@ func (x *Parts) String() string {
 func (*Parts) ProtoMessage() {}
 
 func (x *Parts) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[28]
+	mi := &file_nodepb_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2691,7 +2795,7 @@ func (x *Parts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parts.ProtoReflect.Descriptor instead.
 func (*Parts) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{28}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Parts) GetParts() []*Part {
@@ -2714,7 +2818,7 @@ type StoreParts struct {
 
 func (x *StoreParts) Reset() {
 	*x = StoreParts{}
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2726,7 +2830,7 @@ func (x *StoreParts) String() string {
 func (*StoreParts) ProtoMessage() {}
 
 func (x *StoreParts) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[29]
+	mi := &file_nodepb_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2739,7 +2843,7 @@ func (x *StoreParts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreParts.ProtoReflect.Descriptor instead.
 func (*StoreParts) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{29}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StoreParts) GetNeeds() []*Needs {
@@ -2768,7 +2872,7 @@ type Platform struct {
 
 func (x *Platform) Reset() {
 	*x = Platform{}
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +2884,7 @@ func (x *Platform) String() string {
 func (*Platform) ProtoMessage() {}
 
 func (x *Platform) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[30]
+	mi := &file_nodepb_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +2897,7 @@ func (x *Platform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Platform.ProtoReflect.Descriptor instead.
 func (*Platform) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{30}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Platform) GetRuntime() string {
@@ -2843,7 +2947,7 @@ type Sync struct {
 
 func (x *Sync) Reset() {
 	*x = Sync{}
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2855,7 +2959,7 @@ func (x *Sync) String() string {
 func (*Sync) ProtoMessage() {}
 
 func (x *Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[31]
+	mi := &file_nodepb_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2868,7 +2972,7 @@ func (x *Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sync.ProtoReflect.Descriptor instead.
 func (*Sync) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{31}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Sync) GetCatalogueVersion() uint64 {
@@ -2967,15 +3071,17 @@ type Reply struct {
 	// For MeasureTimelines.
 	Measures []*Measure `protobuf:"bytes,140,rep,name=measures,proto3" json:"measures,omitempty"`
 	// For FindStep: why the step cannot be restored, and whether that is because there is no such step.
-	NoCheckpoint  string `protobuf:"bytes,141,opt,name=no_checkpoint,json=noCheckpoint,proto3" json:"no_checkpoint,omitempty"`
-	NoStep        bool   `protobuf:"varint,142,opt,name=no_step,json=noStep,proto3" json:"no_step,omitempty"`
+	NoCheckpoint string `protobuf:"bytes,141,opt,name=no_checkpoint,json=noCheckpoint,proto3" json:"no_checkpoint,omitempty"`
+	NoStep       bool   `protobuf:"varint,142,opt,name=no_step,json=noStep,proto3" json:"no_step,omitempty"`
+	// For a Deliver that is done: why the receiver has not accepted the event. Empty if it has.
+	Undelivered   string `protobuf:"bytes,170,opt,name=undelivered,proto3" json:"undelivered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2987,7 +3093,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[32]
+	mi := &file_nodepb_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3000,7 +3106,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{32}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Reply) GetOutcome() Outcome {
@@ -3136,6 +3242,13 @@ func (x *Reply) GetNoStep() bool {
 	return false
 }
 
+func (x *Reply) GetUndelivered() string {
+	if x != nil {
+		return x.Undelivered
+	}
+	return ""
+}
+
 // Copy names one copy of a sandbox on a node.
 type Copy struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -3150,7 +3263,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3162,7 +3275,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[33]
+	mi := &file_nodepb_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3175,7 +3288,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{33}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Copy) GetSandboxId() string {
@@ -3274,14 +3387,16 @@ type Report struct {
 	// The extra images that it has installed, such as desktop.
 	ExtraImages []string `protobuf:"bytes,100,rep,name=extra_images,json=extraImages,proto3" json:"extra_images,omitempty"`
 	// Those of images that nothing has run on since the agent started. They need not be in the store yet.
-	UnusedImages  []string `protobuf:"bytes,101,rep,name=unused_images,json=unusedImages,proto3" json:"unused_images,omitempty"`
+	UnusedImages []string `protobuf:"bytes,101,rep,name=unused_images,json=unusedImages,proto3" json:"unused_images,omitempty"`
+	// False for a node that is too old for Deliver.
+	Delivers      bool `protobuf:"varint,170,opt,name=delivers,proto3" json:"delivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3293,7 +3408,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[34]
+	mi := &file_nodepb_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3421,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{34}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Report) GetNode() string {
@@ -3575,6 +3690,13 @@ func (x *Report) GetUnusedImages() []string {
 	return nil
 }
 
+func (x *Report) GetDelivers() bool {
+	if x != nil {
+		return x.Delivers
+	}
+	return false
+}
+
 // Stock is what a node has of one template.
 type Stock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3587,7 +3709,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[35]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3599,7 +3721,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[35]
+	mi := &file_nodepb_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3612,7 +3734,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{35}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -3646,7 +3768,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3658,7 +3780,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3671,7 +3793,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -3734,7 +3856,7 @@ type AppliedEgress struct {
 
 func (x *AppliedEgress) Reset() {
 	*x = AppliedEgress{}
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3746,7 +3868,7 @@ func (x *AppliedEgress) String() string {
 func (*AppliedEgress) ProtoMessage() {}
 
 func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3759,7 +3881,7 @@ func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppliedEgress.ProtoReflect.Descriptor instead.
 func (*AppliedEgress) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *AppliedEgress) GetFormat() uint32 {
@@ -3790,7 +3912,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3802,7 +3924,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3815,7 +3937,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -3858,7 +3980,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3870,7 +3992,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3883,7 +4005,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -3911,7 +4033,7 @@ type Watermark struct {
 
 func (x *Watermark) Reset() {
 	*x = Watermark{}
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3923,7 +4045,7 @@ func (x *Watermark) String() string {
 func (*Watermark) ProtoMessage() {}
 
 func (x *Watermark) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3936,7 +4058,7 @@ func (x *Watermark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watermark.ProtoReflect.Descriptor instead.
 func (*Watermark) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Watermark) GetFormat() uint32 {
@@ -3979,7 +4101,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[41]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3991,7 +4113,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[41]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4004,7 +4126,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{41}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -4096,7 +4218,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4108,7 +4230,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4121,7 +4243,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{42}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Images) GetRoot() string {
@@ -4150,7 +4272,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[43]
+	mi := &file_nodepb_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4162,7 +4284,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[43]
+	mi := &file_nodepb_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4175,7 +4297,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{43}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -4205,7 +4327,7 @@ type MeasureTimelines_Timeline struct {
 
 func (x *MeasureTimelines_Timeline) Reset() {
 	*x = MeasureTimelines_Timeline{}
-	mi := &file_nodepb_node_proto_msgTypes[45]
+	mi := &file_nodepb_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4217,7 +4339,7 @@ func (x *MeasureTimelines_Timeline) String() string {
 func (*MeasureTimelines_Timeline) ProtoMessage() {}
 
 func (x *MeasureTimelines_Timeline) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[45]
+	mi := &file_nodepb_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4230,7 +4352,7 @@ func (x *MeasureTimelines_Timeline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureTimelines_Timeline.ProtoReflect.Descriptor instead.
 func (*MeasureTimelines_Timeline) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{13, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *MeasureTimelines_Timeline) GetRef() *timelinepb.Ref {
@@ -4265,7 +4387,7 @@ type WriteLabels_Label struct {
 
 func (x *WriteLabels_Label) Reset() {
 	*x = WriteLabels_Label{}
-	mi := &file_nodepb_node_proto_msgTypes[46]
+	mi := &file_nodepb_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4277,7 +4399,7 @@ func (x *WriteLabels_Label) String() string {
 func (*WriteLabels_Label) ProtoMessage() {}
 
 func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[46]
+	mi := &file_nodepb_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4290,7 +4412,7 @@ func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteLabels_Label.ProtoReflect.Descriptor instead.
 func (*WriteLabels_Label) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{15, 0}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *WriteLabels_Label) GetRef() *StoredRef {
@@ -4311,7 +4433,7 @@ var File_nodepb_node_proto protoreflect.FileDescriptor
 
 const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
-	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"\xb4\x05\n" +
+	"\x11nodepb/node.proto\x12\x0eskerry.node.v1\x1a\x1bdirectorypb/directory.proto\x1a\x17networkpb/network.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"\xea\x05\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12-\n" +
 	"\x05place\x18\x02 \x01(\v2\x15.skerry.node.v1.PlaceH\x00R\x05place\x12*\n" +
@@ -4325,13 +4447,25 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05offer\x18\n" +
 	" \x01(\v2\x15.skerry.node.v1.OfferH\x00R\x05offer\x12-\n" +
 	"\x05fault\x18\v \x01(\v2\x15.skerry.node.v1.FaultH\x00R\x05fault\x127\n" +
-	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuild\x12\x1d\n" +
+	"\trun_build\x18\f \x01(\v2\x18.skerry.node.v1.RunBuildH\x00R\brunBuild\x124\n" +
+	"\adeliver\x18\xaa\x01 \x01(\v2\x17.skerry.node.v1.DeliverH\x00R\adeliver\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x1e \x01(\tR\trequestId\x12 \n" +
 	"\vtraceparent\x18\x1f \x01(\tR\vtraceparent\x12\x1c\n" +
 	"\twatermark\x18  \x01(\x03R\twatermark\x12\x14\n" +
 	"\x05label\x18! \x01(\fR\x05labelB\x06\n" +
-	"\x04kind\"\x7f\n" +
+	"\x04kind\"\x96\x02\n" +
+	"\aDeliver\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x122\n" +
+	"\aceiling\x18\x02 \x01(\v2\x18.skerry.network.v1.ListsR\aceiling\x12\x10\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\x12>\n" +
+	"\aheaders\x18\x04 \x03(\v2$.skerry.node.v1.Deliver.HeadersEntryR\aheaders\x12\x12\n" +
+	"\x04body\x18\x05 \x01(\fR\x04body\x12\x1d\n" +
+	"\n" +
+	"only_check\x18\x06 \x01(\bR\tonlyCheck\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
 	"\bRunBuild\x12+\n" +
 	"\x05built\x18\x01 \x01(\v2\x15.skerry.node.v1.BuiltR\x05built\x12.\n" +
 	"\x04base\x18\x02 \x01(\v2\x1a.skerry.directory.v1.ImageR\x04base\x12\x16\n" +
@@ -4543,7 +4677,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"schedulers\x12\x1d\n" +
 	"\n" +
 	"locked_out\x18\b \x03(\tR\tlockedOut\x12\x1b\n" +
-	"\tall_saved\x18\t \x01(\bR\ballSaved\"\x8c\x06\n" +
+	"\tall_saved\x18\t \x01(\bR\ballSaved\"\xaf\x06\n" +
 	"\x05Reply\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.skerry.node.v1.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12.\n" +
@@ -4564,13 +4698,14 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\avolumes\x18\x14 \x01(\v2\x18.skerry.volume.v1.ReportR\avolumes\x124\n" +
 	"\bmeasures\x18\x8c\x01 \x03(\v2\x17.skerry.node.v1.MeasureR\bmeasures\x12$\n" +
 	"\rno_checkpoint\x18\x8d\x01 \x01(\tR\fnoCheckpoint\x12\x18\n" +
-	"\ano_step\x18\x8e\x01 \x01(\bR\x06noStep\"\x83\x01\n" +
+	"\ano_step\x18\x8e\x01 \x01(\bR\x06noStep\x12!\n" +
+	"\vundelivered\x18\xaa\x01 \x01(\tR\vundelivered\"\x83\x01\n" +
 	"\x04Copy\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xb6\v\n" +
+	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xd3\v\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -4615,7 +4750,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bseal_key\x18) \x01(\fR\asealKey\x12!\n" +
 	"\fkeys_version\x18* \x01(\x04R\vkeysVersion\x12!\n" +
 	"\fextra_images\x18d \x03(\tR\vextraImages\x12#\n" +
-	"\runused_images\x18e \x03(\tR\funusedImages\x1aS\n" +
+	"\runused_images\x18e \x03(\tR\funusedImages\x12\x1b\n" +
+	"\bdelivers\x18\xaa\x01 \x01(\bR\bdelivers\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
@@ -4696,184 +4832,190 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: skerry.node.v1.Outcome
 	(Fault_Kind)(0),                   // 1: skerry.node.v1.Fault.Kind
 	(Capture_Purpose)(0),              // 2: skerry.node.v1.Capture.Purpose
 	(Part_Kind)(0),                    // 3: skerry.node.v1.Part.Kind
 	(*Command)(nil),                   // 4: skerry.node.v1.Command
-	(*RunBuild)(nil),                  // 5: skerry.node.v1.RunBuild
-	(*Built)(nil),                     // 6: skerry.node.v1.Built
-	(*Lease)(nil),                     // 7: skerry.node.v1.Lease
-	(*Offer)(nil),                     // 8: skerry.node.v1.Offer
-	(*Source)(nil),                    // 9: skerry.node.v1.Source
-	(*Fault)(nil),                     // 10: skerry.node.v1.Fault
-	(*Place)(nil),                     // 11: skerry.node.v1.Place
-	(*ApplyEgress)(nil),               // 12: skerry.node.v1.ApplyEgress
-	(*ReadLog)(nil),                   // 13: skerry.node.v1.ReadLog
-	(*Stop)(nil),                      // 14: skerry.node.v1.Stop
-	(*Job)(nil),                       // 15: skerry.node.v1.Job
-	(*FindStep)(nil),                  // 16: skerry.node.v1.FindStep
-	(*MeasureTimelines)(nil),          // 17: skerry.node.v1.MeasureTimelines
-	(*Measure)(nil),                   // 18: skerry.node.v1.Measure
-	(*WriteLabels)(nil),               // 19: skerry.node.v1.WriteLabels
-	(*ListLabels)(nil),                // 20: skerry.node.v1.ListLabels
-	(*FetchImage)(nil),                // 21: skerry.node.v1.FetchImage
-	(*Receive)(nil),                   // 22: skerry.node.v1.Receive
-	(*Unpack)(nil),                    // 23: skerry.node.v1.Unpack
-	(*Capture)(nil),                   // 24: skerry.node.v1.Capture
-	(*Drop)(nil),                      // 25: skerry.node.v1.Drop
-	(*Join)(nil),                      // 26: skerry.node.v1.Join
-	(*StoredRef)(nil),                 // 27: skerry.node.v1.StoredRef
-	(*Collect)(nil),                   // 28: skerry.node.v1.Collect
-	(*Saved)(nil),                     // 29: skerry.node.v1.Saved
-	(*Needs)(nil),                     // 30: skerry.node.v1.Needs
-	(*Part)(nil),                      // 31: skerry.node.v1.Part
-	(*Parts)(nil),                     // 32: skerry.node.v1.Parts
-	(*StoreParts)(nil),                // 33: skerry.node.v1.StoreParts
-	(*Platform)(nil),                  // 34: skerry.node.v1.Platform
-	(*Sync)(nil),                      // 35: skerry.node.v1.Sync
-	(*Reply)(nil),                     // 36: skerry.node.v1.Reply
-	(*Copy)(nil),                      // 37: skerry.node.v1.Copy
-	(*Report)(nil),                    // 38: skerry.node.v1.Report
-	(*Stock)(nil),                     // 39: skerry.node.v1.Stock
-	(*Claim)(nil),                     // 40: skerry.node.v1.Claim
-	(*AppliedEgress)(nil),             // 41: skerry.node.v1.AppliedEgress
-	(*Host)(nil),                      // 42: skerry.node.v1.Host
-	(*Membership)(nil),                // 43: skerry.node.v1.Membership
-	(*Watermark)(nil),                 // 44: skerry.node.v1.Watermark
-	(*Snapshot)(nil),                  // 45: skerry.node.v1.Snapshot
-	(*Images)(nil),                    // 46: skerry.node.v1.Images
-	(*Catalogue)(nil),                 // 47: skerry.node.v1.Catalogue
-	nil,                               // 48: skerry.node.v1.Place.EnvEntry
-	(*MeasureTimelines_Timeline)(nil), // 49: skerry.node.v1.MeasureTimelines.Timeline
-	(*WriteLabels_Label)(nil),         // 50: skerry.node.v1.WriteLabels.Label
-	nil,                               // 51: skerry.node.v1.Report.TemplatesEntry
-	nil,                               // 52: skerry.node.v1.Report.ProblemsEntry
-	nil,                               // 53: skerry.node.v1.Snapshot.EnvEntry
-	(*directorypb.Image)(nil),         // 54: skerry.directory.v1.Image
-	(*directorypb.Template)(nil),      // 55: skerry.directory.v1.Template
-	(*networkpb.EgressConfig)(nil),    // 56: skerry.network.v1.EgressConfig
-	(*timelinepb.Timeline)(nil),       // 57: skerry.timeline.v1.Timeline
-	(*volumepb.Mounts)(nil),           // 58: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),            // 59: skerry.volume.v1.Order
-	(*timelinepb.Ref)(nil),            // 60: skerry.timeline.v1.Ref
-	(*timelinepb.Position)(nil),       // 61: skerry.timeline.v1.Position
-	(*timelinepb.Thinning)(nil),       // 62: skerry.timeline.v1.Thinning
-	(*directorypb.MachineSpec)(nil),   // 63: skerry.directory.v1.MachineSpec
-	(*directorypb.Member)(nil),        // 64: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),             // 65: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),       // 66: skerry.directory.v1.Outcome
-	(*networkpb.Network)(nil),         // 67: skerry.network.v1.Network
-	(*volumepb.Report)(nil),           // 68: skerry.volume.v1.Report
+	(*Deliver)(nil),                   // 5: skerry.node.v1.Deliver
+	(*RunBuild)(nil),                  // 6: skerry.node.v1.RunBuild
+	(*Built)(nil),                     // 7: skerry.node.v1.Built
+	(*Lease)(nil),                     // 8: skerry.node.v1.Lease
+	(*Offer)(nil),                     // 9: skerry.node.v1.Offer
+	(*Source)(nil),                    // 10: skerry.node.v1.Source
+	(*Fault)(nil),                     // 11: skerry.node.v1.Fault
+	(*Place)(nil),                     // 12: skerry.node.v1.Place
+	(*ApplyEgress)(nil),               // 13: skerry.node.v1.ApplyEgress
+	(*ReadLog)(nil),                   // 14: skerry.node.v1.ReadLog
+	(*Stop)(nil),                      // 15: skerry.node.v1.Stop
+	(*Job)(nil),                       // 16: skerry.node.v1.Job
+	(*FindStep)(nil),                  // 17: skerry.node.v1.FindStep
+	(*MeasureTimelines)(nil),          // 18: skerry.node.v1.MeasureTimelines
+	(*Measure)(nil),                   // 19: skerry.node.v1.Measure
+	(*WriteLabels)(nil),               // 20: skerry.node.v1.WriteLabels
+	(*ListLabels)(nil),                // 21: skerry.node.v1.ListLabels
+	(*FetchImage)(nil),                // 22: skerry.node.v1.FetchImage
+	(*Receive)(nil),                   // 23: skerry.node.v1.Receive
+	(*Unpack)(nil),                    // 24: skerry.node.v1.Unpack
+	(*Capture)(nil),                   // 25: skerry.node.v1.Capture
+	(*Drop)(nil),                      // 26: skerry.node.v1.Drop
+	(*Join)(nil),                      // 27: skerry.node.v1.Join
+	(*StoredRef)(nil),                 // 28: skerry.node.v1.StoredRef
+	(*Collect)(nil),                   // 29: skerry.node.v1.Collect
+	(*Saved)(nil),                     // 30: skerry.node.v1.Saved
+	(*Needs)(nil),                     // 31: skerry.node.v1.Needs
+	(*Part)(nil),                      // 32: skerry.node.v1.Part
+	(*Parts)(nil),                     // 33: skerry.node.v1.Parts
+	(*StoreParts)(nil),                // 34: skerry.node.v1.StoreParts
+	(*Platform)(nil),                  // 35: skerry.node.v1.Platform
+	(*Sync)(nil),                      // 36: skerry.node.v1.Sync
+	(*Reply)(nil),                     // 37: skerry.node.v1.Reply
+	(*Copy)(nil),                      // 38: skerry.node.v1.Copy
+	(*Report)(nil),                    // 39: skerry.node.v1.Report
+	(*Stock)(nil),                     // 40: skerry.node.v1.Stock
+	(*Claim)(nil),                     // 41: skerry.node.v1.Claim
+	(*AppliedEgress)(nil),             // 42: skerry.node.v1.AppliedEgress
+	(*Host)(nil),                      // 43: skerry.node.v1.Host
+	(*Membership)(nil),                // 44: skerry.node.v1.Membership
+	(*Watermark)(nil),                 // 45: skerry.node.v1.Watermark
+	(*Snapshot)(nil),                  // 46: skerry.node.v1.Snapshot
+	(*Images)(nil),                    // 47: skerry.node.v1.Images
+	(*Catalogue)(nil),                 // 48: skerry.node.v1.Catalogue
+	nil,                               // 49: skerry.node.v1.Deliver.HeadersEntry
+	nil,                               // 50: skerry.node.v1.Place.EnvEntry
+	(*MeasureTimelines_Timeline)(nil), // 51: skerry.node.v1.MeasureTimelines.Timeline
+	(*WriteLabels_Label)(nil),         // 52: skerry.node.v1.WriteLabels.Label
+	nil,                               // 53: skerry.node.v1.Report.TemplatesEntry
+	nil,                               // 54: skerry.node.v1.Report.ProblemsEntry
+	nil,                               // 55: skerry.node.v1.Snapshot.EnvEntry
+	(*networkpb.Lists)(nil),           // 56: skerry.network.v1.Lists
+	(*directorypb.Image)(nil),         // 57: skerry.directory.v1.Image
+	(*directorypb.Template)(nil),      // 58: skerry.directory.v1.Template
+	(*networkpb.EgressConfig)(nil),    // 59: skerry.network.v1.EgressConfig
+	(*timelinepb.Timeline)(nil),       // 60: skerry.timeline.v1.Timeline
+	(*volumepb.Mounts)(nil),           // 61: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),            // 62: skerry.volume.v1.Order
+	(*timelinepb.Ref)(nil),            // 63: skerry.timeline.v1.Ref
+	(*timelinepb.Position)(nil),       // 64: skerry.timeline.v1.Position
+	(*timelinepb.Thinning)(nil),       // 65: skerry.timeline.v1.Thinning
+	(*directorypb.MachineSpec)(nil),   // 66: skerry.directory.v1.MachineSpec
+	(*directorypb.Member)(nil),        // 67: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),             // 68: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),       // 69: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),         // 70: skerry.network.v1.Network
+	(*volumepb.Report)(nil),           // 71: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
-	11,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
-	14,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
-	35,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
-	15,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
-	25,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
-	12,  // 5: skerry.node.v1.Command.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	13,  // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
-	7,   // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
-	8,   // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
-	10,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
-	5,   // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
-	6,   // 11: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
-	54,  // 12: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
-	55,  // 13: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	56,  // 14: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
-	37,  // 15: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
-	27,  // 16: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
-	57,  // 17: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
-	1,   // 18: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
-	48,  // 19: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
-	29,  // 20: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	56,  // 21: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
-	6,   // 22: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	58,  // 23: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	57,  // 24: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
-	56,  // 25: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
-	27,  // 26: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
-	24,  // 27: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
-	27,  // 28: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
-	26,  // 29: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
-	27,  // 30: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
-	28,  // 31: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
-	22,  // 32: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
-	23,  // 33: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
-	21,  // 34: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	59,  // 35: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
-	19,  // 36: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
-	20,  // 37: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
-	27,  // 38: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
-	37,  // 39: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Copy
-	33,  // 40: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
-	32,  // 41: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
-	16,  // 42: skerry.node.v1.Job.find_step:type_name -> skerry.node.v1.FindStep
-	17,  // 43: skerry.node.v1.Job.measure_timelines:type_name -> skerry.node.v1.MeasureTimelines
-	60,  // 44: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
-	49,  // 45: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
-	61,  // 46: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
-	62,  // 47: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
-	29,  // 48: skerry.node.v1.Measure.kinds:type_name -> skerry.node.v1.Saved
-	50,  // 49: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
-	27,  // 50: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
-	54,  // 51: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
-	9,   // 52: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
-	9,   // 53: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	27,  // 54: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,   // 55: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	27,  // 56: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	30,  // 57: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	63,  // 58: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
-	61,  // 59: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
-	34,  // 60: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	46,  // 61: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	3,   // 62: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
-	31,  // 63: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
-	30,  // 64: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
-	55,  // 65: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	30,  // 66: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	6,   // 67: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	64,  // 68: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
-	0,   // 69: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	38,  // 70: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	37,  // 71: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
-	37,  // 72: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
-	29,  // 73: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	27,  // 74: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	65,  // 75: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	66,  // 76: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	67,  // 77: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
-	31,  // 78: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
-	68,  // 79: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
-	18,  // 80: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
-	34,  // 81: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	51,  // 82: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	52,  // 83: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	37,  // 84: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
-	11,  // 85: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	63,  // 86: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
-	34,  // 87: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	46,  // 88: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	12,  // 89: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	34,  // 90: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	46,  // 91: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	63,  // 92: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
-	53,  // 93: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	65,  // 94: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	61,  // 95: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
-	35,  // 96: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	60,  // 97: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
-	27,  // 98: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
-	39,  // 99: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	100, // [100:100] is the sub-list for method output_type
-	100, // [100:100] is the sub-list for method input_type
-	100, // [100:100] is the sub-list for extension type_name
-	100, // [100:100] is the sub-list for extension extendee
-	0,   // [0:100] is the sub-list for field type_name
+	12,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
+	15,  // 1: skerry.node.v1.Command.stop:type_name -> skerry.node.v1.Stop
+	36,  // 2: skerry.node.v1.Command.sync:type_name -> skerry.node.v1.Sync
+	16,  // 3: skerry.node.v1.Command.job:type_name -> skerry.node.v1.Job
+	26,  // 4: skerry.node.v1.Command.drop:type_name -> skerry.node.v1.Drop
+	13,  // 5: skerry.node.v1.Command.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	14,  // 6: skerry.node.v1.Command.read_log:type_name -> skerry.node.v1.ReadLog
+	8,   // 7: skerry.node.v1.Command.lease:type_name -> skerry.node.v1.Lease
+	9,   // 8: skerry.node.v1.Command.offer:type_name -> skerry.node.v1.Offer
+	11,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
+	6,   // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
+	5,   // 11: skerry.node.v1.Command.deliver:type_name -> skerry.node.v1.Deliver
+	56,  // 12: skerry.node.v1.Deliver.ceiling:type_name -> skerry.network.v1.Lists
+	49,  // 13: skerry.node.v1.Deliver.headers:type_name -> skerry.node.v1.Deliver.HeadersEntry
+	7,   // 14: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
+	57,  // 15: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	58,  // 16: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	59,  // 17: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
+	38,  // 18: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
+	28,  // 19: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
+	60,  // 20: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
+	1,   // 21: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
+	50,  // 22: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	30,  // 23: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
+	59,  // 24: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
+	7,   // 25: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
+	61,  // 26: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	60,  // 27: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
+	59,  // 28: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
+	28,  // 29: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
+	25,  // 30: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
+	28,  // 31: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
+	27,  // 32: skerry.node.v1.Job.join:type_name -> skerry.node.v1.Join
+	28,  // 33: skerry.node.v1.Job.list_after:type_name -> skerry.node.v1.StoredRef
+	29,  // 34: skerry.node.v1.Job.collect:type_name -> skerry.node.v1.Collect
+	23,  // 35: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
+	24,  // 36: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
+	22,  // 37: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
+	62,  // 38: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	20,  // 39: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
+	21,  // 40: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
+	28,  // 41: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
+	38,  // 42: skerry.node.v1.Job.describe:type_name -> skerry.node.v1.Copy
+	34,  // 43: skerry.node.v1.Job.store_parts:type_name -> skerry.node.v1.StoreParts
+	33,  // 44: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
+	17,  // 45: skerry.node.v1.Job.find_step:type_name -> skerry.node.v1.FindStep
+	18,  // 46: skerry.node.v1.Job.measure_timelines:type_name -> skerry.node.v1.MeasureTimelines
+	63,  // 47: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
+	51,  // 48: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
+	64,  // 49: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
+	65,  // 50: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
+	30,  // 51: skerry.node.v1.Measure.kinds:type_name -> skerry.node.v1.Saved
+	52,  // 52: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
+	28,  // 53: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
+	57,  // 54: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	10,  // 55: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	10,  // 56: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	28,  // 57: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,   // 58: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	28,  // 59: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	31,  // 60: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	66,  // 61: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
+	64,  // 62: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
+	35,  // 63: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	47,  // 64: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	3,   // 65: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
+	32,  // 66: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
+	31,  // 67: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
+	58,  // 68: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	31,  // 69: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	7,   // 70: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	67,  // 71: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	0,   // 72: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	39,  // 73: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	38,  // 74: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
+	38,  // 75: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
+	30,  // 76: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	28,  // 77: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	68,  // 78: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	69,  // 79: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	70,  // 80: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
+	32,  // 81: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
+	71,  // 82: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
+	19,  // 83: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
+	35,  // 84: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	53,  // 85: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	54,  // 86: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	38,  // 87: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
+	12,  // 88: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	66,  // 89: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
+	35,  // 90: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	47,  // 91: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	13,  // 92: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	35,  // 93: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	47,  // 94: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	66,  // 95: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
+	55,  // 96: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	68,  // 97: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	64,  // 98: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
+	36,  // 99: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	63,  // 100: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
+	28,  // 101: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	40,  // 102: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	103, // [103:103] is the sub-list for method output_type
+	103, // [103:103] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -4893,8 +5035,9 @@ func file_nodepb_node_proto_init() {
 		(*Command_Offer)(nil),
 		(*Command_Fault)(nil),
 		(*Command_RunBuild)(nil),
+		(*Command_Deliver)(nil),
 	}
-	file_nodepb_node_proto_msgTypes[11].OneofWrappers = []any{
+	file_nodepb_node_proto_msgTypes[12].OneofWrappers = []any{
 		(*Job_Capture)(nil),
 		(*Job_Upload)(nil),
 		(*Job_Join)(nil),
@@ -4919,7 +5062,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   50,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -11,6 +11,7 @@ import (
 	errors "errors"
 	http "net/http"
 	directorypb "skerry.dev/skerry/proto/directorypb"
+	eventpb "skerry.dev/skerry/proto/eventpb"
 	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
@@ -113,6 +114,13 @@ const (
 	SchedulerSearchProcedure = "/skerry.scheduler.v1.Scheduler/Search"
 	// SchedulerCensusProcedure is the fully-qualified name of the Scheduler's Census RPC.
 	SchedulerCensusProcedure = "/skerry.scheduler.v1.Scheduler/Census"
+	// SchedulerListEventsProcedure is the fully-qualified name of the Scheduler's ListEvents RPC.
+	SchedulerListEventsProcedure = "/skerry.scheduler.v1.Scheduler/ListEvents"
+	// SchedulerGetWebhookStatusProcedure is the fully-qualified name of the Scheduler's
+	// GetWebhookStatus RPC.
+	SchedulerGetWebhookStatusProcedure = "/skerry.scheduler.v1.Scheduler/GetWebhookStatus"
+	// SchedulerCheckWebhookProcedure is the fully-qualified name of the Scheduler's CheckWebhook RPC.
+	SchedulerCheckWebhookProcedure = "/skerry.scheduler.v1.Scheduler/CheckWebhook"
 	// SchedulerCheckpointProcedure is the fully-qualified name of the Scheduler's Checkpoint RPC.
 	SchedulerCheckpointProcedure = "/skerry.scheduler.v1.Scheduler/Checkpoint"
 	// SchedulerMigrateProcedure is the fully-qualified name of the Scheduler's Migrate RPC.
@@ -198,6 +206,11 @@ type SchedulerClient interface {
 	Search(context.Context, *SearchRequest) (*ListResponse, error)
 	// Census counts sandboxes. It may be a moment out of date.
 	Census(context.Context, *CensusRequest) (*CensusResponse, error)
+	// ListEvents gives the lifecycle events that have happened in this region, or came here undelivered.
+	ListEvents(context.Context, *eventpb.ListRequest) (*eventpb.ListResponse, error)
+	GetWebhookStatus(context.Context, *eventpb.StatusRequest) (*eventpb.StatusResponse, error)
+	// CheckWebhook asks a node whether its egress guard lets a tenant reach a URL. It sends nothing there.
+	CheckWebhook(context.Context, *eventpb.CheckRequest) (*eventpb.CheckResponse, error)
 	// Checkpoint returns once the standby has a replica of the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
 	// Migrate returns once the other region owns the sandbox.
@@ -452,6 +465,24 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(schedulerMethods.ByName("Census")),
 			connect.WithClientOptions(opts...),
 		),
+		listEvents: connect.NewClient[eventpb.ListRequest, eventpb.ListResponse](
+			httpClient,
+			baseURL+SchedulerListEventsProcedure,
+			connect.WithSchema(schedulerMethods.ByName("ListEvents")),
+			connect.WithClientOptions(opts...),
+		),
+		getWebhookStatus: connect.NewClient[eventpb.StatusRequest, eventpb.StatusResponse](
+			httpClient,
+			baseURL+SchedulerGetWebhookStatusProcedure,
+			connect.WithSchema(schedulerMethods.ByName("GetWebhookStatus")),
+			connect.WithClientOptions(opts...),
+		),
+		checkWebhook: connect.NewClient[eventpb.CheckRequest, eventpb.CheckResponse](
+			httpClient,
+			baseURL+SchedulerCheckWebhookProcedure,
+			connect.WithSchema(schedulerMethods.ByName("CheckWebhook")),
+			connect.WithClientOptions(opts...),
+		),
 		checkpoint: connect.NewClient[Ref, Sandbox](
 			httpClient,
 			baseURL+SchedulerCheckpointProcedure,
@@ -523,53 +554,56 @@ func NewSchedulerClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 
 // schedulerClient implements SchedulerClient.
 type schedulerClient struct {
-	status         *connect.Client[StatusRequest, StatusResponse]
-	create         *connect.Client[CreateRequest, CreateResponse]
-	confirm        *connect.Client[ConfirmRequest, ConfirmResponse]
-	get            *connect.Client[Ref, Sandbox]
-	findByKey      *connect.Client[FindByKeyRequest, Sandbox]
-	list           *connect.Client[ListRequest, ListResponse]
-	setTimeout     *connect.Client[SetTimeoutRequest, Sandbox]
-	delete         *connect.Client[Ref, DeleteResponse]
-	route          *connect.Client[RouteRequest, RouteResponse]
-	lastRoute      *connect.Client[Ref, RouteResponse]
-	takeRewind     *connect.Client[TakeRewindRequest, TakeRewindResponse]
-	pause          *connect.Client[PauseRequest, Sandbox]
-	resume         *connect.Client[ResumeRequest, ResumeResponse]
-	setRetention   *connect.Client[SetRetentionRequest, Sandbox]
-	fork           *connect.Client[ForkRequest, ForkResponse]
-	rollback       *connect.Client[RollbackRequest, ResumeResponse]
-	getTimeline    *connect.Client[Ref, TimelineRoute]
-	deleteTimeline *connect.Client[Ref, DeleteResponse]
-	rewindToStep   *connect.Client[RewindRequest, ResumeResponse]
-	createSnapshot *connect.Client[CreateSnapshotRequest, Snapshot]
-	getSnapshot    *connect.Client[Ref, Snapshot]
-	listSnapshots  *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
-	deleteSnapshot *connect.Client[Ref, DeleteResponse]
-	releaseName    *connect.Client[ReleaseNameRequest, ReleaseNameResponse]
-	createVolume   *connect.Client[CreateVolumeRequest, volumepb.Volume]
-	getVolume      *connect.Client[Ref, volumepb.Volume]
-	getHoldings    *connect.Client[joinpb.RemovalImpactRequest, joinpb.RemovalImpact]
-	listVolumes    *connect.Client[ListVolumesRequest, ListVolumesResponse]
-	deleteVolume   *connect.Client[Ref, DeleteResponse]
-	setEgress      *connect.Client[SetEgressRequest, Sandbox]
-	getEgressLog   *connect.Client[Ref, networkpb.Log]
-	catchUp        *connect.Client[CatchUpRequest, CatchUpResponse]
-	getUsage       *connect.Client[UsageRequest, UsageResponse]
-	listIDs        *connect.Client[ListIDsRequest, ListIDsResponse]
-	search         *connect.Client[SearchRequest, ListResponse]
-	census         *connect.Client[CensusRequest, CensusResponse]
-	checkpoint     *connect.Client[Ref, Sandbox]
-	migrate        *connect.Client[MigrateRequest, ResumeResponse]
-	locate         *connect.Client[RouteRequest, Location]
-	setDrain       *connect.Client[SetDrainRequest, SetDrainResponse]
-	forceFailover  *connect.Client[ForceFailoverRequest, ForceFailoverResponse]
-	injectFault    *connect.Client[InjectFaultRequest, InjectFaultResponse]
-	receive        *connect.Client[ReceiveRequest, nodepb.Saved]
-	hold           *connect.Client[Replica, PutReplicaResponse]
-	review         *connect.Client[RouteRequest, ResumeResponse]
-	offerImage     *connect.Client[directorypb.Image, nodepb.Source]
-	keepImage      *connect.Client[KeepImageRequest, KeepImageResponse]
+	status           *connect.Client[StatusRequest, StatusResponse]
+	create           *connect.Client[CreateRequest, CreateResponse]
+	confirm          *connect.Client[ConfirmRequest, ConfirmResponse]
+	get              *connect.Client[Ref, Sandbox]
+	findByKey        *connect.Client[FindByKeyRequest, Sandbox]
+	list             *connect.Client[ListRequest, ListResponse]
+	setTimeout       *connect.Client[SetTimeoutRequest, Sandbox]
+	delete           *connect.Client[Ref, DeleteResponse]
+	route            *connect.Client[RouteRequest, RouteResponse]
+	lastRoute        *connect.Client[Ref, RouteResponse]
+	takeRewind       *connect.Client[TakeRewindRequest, TakeRewindResponse]
+	pause            *connect.Client[PauseRequest, Sandbox]
+	resume           *connect.Client[ResumeRequest, ResumeResponse]
+	setRetention     *connect.Client[SetRetentionRequest, Sandbox]
+	fork             *connect.Client[ForkRequest, ForkResponse]
+	rollback         *connect.Client[RollbackRequest, ResumeResponse]
+	getTimeline      *connect.Client[Ref, TimelineRoute]
+	deleteTimeline   *connect.Client[Ref, DeleteResponse]
+	rewindToStep     *connect.Client[RewindRequest, ResumeResponse]
+	createSnapshot   *connect.Client[CreateSnapshotRequest, Snapshot]
+	getSnapshot      *connect.Client[Ref, Snapshot]
+	listSnapshots    *connect.Client[ListSnapshotsRequest, ListSnapshotsResponse]
+	deleteSnapshot   *connect.Client[Ref, DeleteResponse]
+	releaseName      *connect.Client[ReleaseNameRequest, ReleaseNameResponse]
+	createVolume     *connect.Client[CreateVolumeRequest, volumepb.Volume]
+	getVolume        *connect.Client[Ref, volumepb.Volume]
+	getHoldings      *connect.Client[joinpb.RemovalImpactRequest, joinpb.RemovalImpact]
+	listVolumes      *connect.Client[ListVolumesRequest, ListVolumesResponse]
+	deleteVolume     *connect.Client[Ref, DeleteResponse]
+	setEgress        *connect.Client[SetEgressRequest, Sandbox]
+	getEgressLog     *connect.Client[Ref, networkpb.Log]
+	catchUp          *connect.Client[CatchUpRequest, CatchUpResponse]
+	getUsage         *connect.Client[UsageRequest, UsageResponse]
+	listIDs          *connect.Client[ListIDsRequest, ListIDsResponse]
+	search           *connect.Client[SearchRequest, ListResponse]
+	census           *connect.Client[CensusRequest, CensusResponse]
+	listEvents       *connect.Client[eventpb.ListRequest, eventpb.ListResponse]
+	getWebhookStatus *connect.Client[eventpb.StatusRequest, eventpb.StatusResponse]
+	checkWebhook     *connect.Client[eventpb.CheckRequest, eventpb.CheckResponse]
+	checkpoint       *connect.Client[Ref, Sandbox]
+	migrate          *connect.Client[MigrateRequest, ResumeResponse]
+	locate           *connect.Client[RouteRequest, Location]
+	setDrain         *connect.Client[SetDrainRequest, SetDrainResponse]
+	forceFailover    *connect.Client[ForceFailoverRequest, ForceFailoverResponse]
+	injectFault      *connect.Client[InjectFaultRequest, InjectFaultResponse]
+	receive          *connect.Client[ReceiveRequest, nodepb.Saved]
+	hold             *connect.Client[Replica, PutReplicaResponse]
+	review           *connect.Client[RouteRequest, ResumeResponse]
+	offerImage       *connect.Client[directorypb.Image, nodepb.Source]
+	keepImage        *connect.Client[KeepImageRequest, KeepImageResponse]
 }
 
 // Status calls skerry.scheduler.v1.Scheduler.Status.
@@ -896,6 +930,33 @@ func (c *schedulerClient) Census(ctx context.Context, req *CensusRequest) (*Cens
 	return nil, err
 }
 
+// ListEvents calls skerry.scheduler.v1.Scheduler.ListEvents.
+func (c *schedulerClient) ListEvents(ctx context.Context, req *eventpb.ListRequest) (*eventpb.ListResponse, error) {
+	response, err := c.listEvents.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetWebhookStatus calls skerry.scheduler.v1.Scheduler.GetWebhookStatus.
+func (c *schedulerClient) GetWebhookStatus(ctx context.Context, req *eventpb.StatusRequest) (*eventpb.StatusResponse, error) {
+	response, err := c.getWebhookStatus.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CheckWebhook calls skerry.scheduler.v1.Scheduler.CheckWebhook.
+func (c *schedulerClient) CheckWebhook(ctx context.Context, req *eventpb.CheckRequest) (*eventpb.CheckResponse, error) {
+	response, err := c.checkWebhook.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Checkpoint calls skerry.scheduler.v1.Scheduler.Checkpoint.
 func (c *schedulerClient) Checkpoint(ctx context.Context, req *Ref) (*Sandbox, error) {
 	response, err := c.checkpoint.CallUnary(ctx, connect.NewRequest(req))
@@ -1056,6 +1117,11 @@ type SchedulerHandler interface {
 	Search(context.Context, *SearchRequest) (*ListResponse, error)
 	// Census counts sandboxes. It may be a moment out of date.
 	Census(context.Context, *CensusRequest) (*CensusResponse, error)
+	// ListEvents gives the lifecycle events that have happened in this region, or came here undelivered.
+	ListEvents(context.Context, *eventpb.ListRequest) (*eventpb.ListResponse, error)
+	GetWebhookStatus(context.Context, *eventpb.StatusRequest) (*eventpb.StatusResponse, error)
+	// CheckWebhook asks a node whether its egress guard lets a tenant reach a URL. It sends nothing there.
+	CheckWebhook(context.Context, *eventpb.CheckRequest) (*eventpb.CheckResponse, error)
 	// Checkpoint returns once the standby has a replica of the sandbox as it is now.
 	Checkpoint(context.Context, *Ref) (*Sandbox, error)
 	// Migrate returns once the other region owns the sandbox.
@@ -1306,6 +1372,24 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(schedulerMethods.ByName("Census")),
 		connect.WithHandlerOptions(opts...),
 	)
+	schedulerListEventsHandler := connect.NewUnaryHandlerSimple(
+		SchedulerListEventsProcedure,
+		svc.ListEvents,
+		connect.WithSchema(schedulerMethods.ByName("ListEvents")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerGetWebhookStatusHandler := connect.NewUnaryHandlerSimple(
+		SchedulerGetWebhookStatusProcedure,
+		svc.GetWebhookStatus,
+		connect.WithSchema(schedulerMethods.ByName("GetWebhookStatus")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulerCheckWebhookHandler := connect.NewUnaryHandlerSimple(
+		SchedulerCheckWebhookProcedure,
+		svc.CheckWebhook,
+		connect.WithSchema(schedulerMethods.ByName("CheckWebhook")),
+		connect.WithHandlerOptions(opts...),
+	)
 	schedulerCheckpointHandler := connect.NewUnaryHandlerSimple(
 		SchedulerCheckpointProcedure,
 		svc.Checkpoint,
@@ -1446,6 +1530,12 @@ func NewSchedulerHandler(svc SchedulerHandler, opts ...connect.HandlerOption) (s
 			schedulerSearchHandler.ServeHTTP(w, r)
 		case SchedulerCensusProcedure:
 			schedulerCensusHandler.ServeHTTP(w, r)
+		case SchedulerListEventsProcedure:
+			schedulerListEventsHandler.ServeHTTP(w, r)
+		case SchedulerGetWebhookStatusProcedure:
+			schedulerGetWebhookStatusHandler.ServeHTTP(w, r)
+		case SchedulerCheckWebhookProcedure:
+			schedulerCheckWebhookHandler.ServeHTTP(w, r)
 		case SchedulerCheckpointProcedure:
 			schedulerCheckpointHandler.ServeHTTP(w, r)
 		case SchedulerMigrateProcedure:
@@ -1619,6 +1709,18 @@ func (UnimplementedSchedulerHandler) Search(context.Context, *SearchRequest) (*L
 
 func (UnimplementedSchedulerHandler) Census(context.Context, *CensusRequest) (*CensusResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.Census is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) ListEvents(context.Context, *eventpb.ListRequest) (*eventpb.ListResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.ListEvents is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) GetWebhookStatus(context.Context, *eventpb.StatusRequest) (*eventpb.StatusResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.GetWebhookStatus is not implemented"))
+}
+
+func (UnimplementedSchedulerHandler) CheckWebhook(context.Context, *eventpb.CheckRequest) (*eventpb.CheckResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.scheduler.v1.Scheduler.CheckWebhook is not implemented"))
 }
 
 func (UnimplementedSchedulerHandler) Checkpoint(context.Context, *Ref) (*Sandbox, error) {

@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	directorypb "skerry.dev/skerry/proto/directorypb"
+	eventpb "skerry.dev/skerry/proto/eventpb"
 	joinpb "skerry.dev/skerry/proto/joinpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
@@ -341,9 +342,11 @@ type Sandbox struct {
 	// in answers to users' questions, and never in the record.
 	Unreachable bool `protobuf:"varint,150,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
 	// As in CreateRequest.
-	EnvDigest     []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EnvDigest []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
+	// When it was created or, if later, resumed by its user. Zero until it has had a lifecycle event.
+	ExecutionUnixMs int64 `protobuf:"varint,170,opt,name=execution_unix_ms,json=executionUnixMs,proto3" json:"execution_unix_ms,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Sandbox) Reset() {
@@ -633,6 +636,13 @@ func (x *Sandbox) GetEnvDigest() []byte {
 		return x.EnvDigest
 	}
 	return nil
+}
+
+func (x *Sandbox) GetExecutionUnixMs() int64 {
+	if x != nil {
+		return x.ExecutionUnixMs
+	}
+	return 0
 }
 
 // Rewind says that a sandbox has gone back to an earlier state, and may have lost work.
@@ -1314,7 +1324,9 @@ type Replica struct {
 	Sandbox *Sandbox `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Owner   string   `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Its saved names a snapshot in this region's store.
-	Checkpoint    *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Checkpoint *Checkpoint `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// Set only if the owner keeps events.
+	Events        *eventpb.Handover `protobuf:"bytes,170,opt,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1366,6 +1378,13 @@ func (x *Replica) GetOwner() string {
 func (x *Replica) GetCheckpoint() *Checkpoint {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Replica) GetEvents() *eventpb.Handover {
+	if x != nil {
+		return x.Events
 	}
 	return nil
 }
@@ -5251,11 +5270,11 @@ var File_schedulerpb_scheduler_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\n" +
-	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"Z\n" +
+	"\x1bschedulerpb/scheduler.proto\x12\x13skerry.scheduler.v1\x1a\x1bdirectorypb/directory.proto\x1a\x13eventpb/event.proto\x1a\x11joinpb/join.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x19timelinepb/timeline.proto\x1a\x15volumepb/volume.proto\"Z\n" +
 	"\x10KeepImageRequest\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
 	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
-	"\x11KeepImageResponse\"\xe8\v\n" +
+	"\x11KeepImageResponse\"\x95\f\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -5299,7 +5318,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x0etimeline_kinds\x18\x8d\x01 \x03(\v2\x15.skerry.node.v1.SavedR\rtimelineKinds\x12!\n" +
 	"\vunreachable\x18\x96\x01 \x01(\bR\vunreachable\x12\x1e\n" +
 	"\n" +
-	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x1a;\n" +
+	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x12+\n" +
+	"\x11execution_unix_ms\x18\xaa\x01 \x01(\x03R\x0fexecutionUnixMs\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
@@ -5365,13 +5385,14 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"KIND_MOVED\x10\x00\x12\x14\n" +
 	"\x10KIND_REGION_LOST\x10\x01\x12\x12\n" +
 	"\x0eKIND_NODE_LOST\x10\x02\x12\x10\n" +
-	"\fKIND_CRASHED\x10\x03\"\x98\x01\n" +
+	"\fKIND_CRASHED\x10\x03\"\xcc\x01\n" +
 	"\aReplica\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12?\n" +
 	"\n" +
 	"checkpoint\x18\x03 \x01(\v2\x1f.skerry.scheduler.v1.CheckpointR\n" +
-	"checkpoint\"\x14\n" +
+	"checkpoint\x122\n" +
+	"\x06events\x18\xaa\x01 \x01(\v2\x19.skerry.event.v1.HandoverR\x06events\"\x14\n" +
 	"\x12PutReplicaResponse\"\xff\x02\n" +
 	"\x0eReceiveRequest\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12+\n" +
@@ -5693,7 +5714,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vunreachable\x18\x96\x01 \x01(\rR\vunreachable\x1a;\n" +
 	"\rStandbysEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\xad\x1e\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x012\x9c \n" +
 	"\tScheduler\x12Q\n" +
 	"\x06Status\x12\".skerry.scheduler.v1.StatusRequest\x1a#.skerry.scheduler.v1.StatusResponse\x12Q\n" +
 	"\x06Create\x12\".skerry.scheduler.v1.CreateRequest\x1a#.skerry.scheduler.v1.CreateResponse\x12T\n" +
@@ -5732,7 +5753,11 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\bGetUsage\x12!.skerry.scheduler.v1.UsageRequest\x1a\".skerry.scheduler.v1.UsageResponse\x12T\n" +
 	"\aListIDs\x12#.skerry.scheduler.v1.ListIDsRequest\x1a$.skerry.scheduler.v1.ListIDsResponse\x12O\n" +
 	"\x06Search\x12\".skerry.scheduler.v1.SearchRequest\x1a!.skerry.scheduler.v1.ListResponse\x12Q\n" +
-	"\x06Census\x12\".skerry.scheduler.v1.CensusRequest\x1a#.skerry.scheduler.v1.CensusResponse\x12D\n" +
+	"\x06Census\x12\".skerry.scheduler.v1.CensusRequest\x1a#.skerry.scheduler.v1.CensusResponse\x12I\n" +
+	"\n" +
+	"ListEvents\x12\x1c.skerry.event.v1.ListRequest\x1a\x1d.skerry.event.v1.ListResponse\x12S\n" +
+	"\x10GetWebhookStatus\x12\x1e.skerry.event.v1.StatusRequest\x1a\x1f.skerry.event.v1.StatusResponse\x12M\n" +
+	"\fCheckWebhook\x12\x1d.skerry.event.v1.CheckRequest\x1a\x1e.skerry.event.v1.CheckResponse\x12D\n" +
 	"\n" +
 	"Checkpoint\x12\x18.skerry.scheduler.v1.Ref\x1a\x1c.skerry.scheduler.v1.Sandbox\x12S\n" +
 	"\aMigrate\x12#.skerry.scheduler.v1.MigrateRequest\x1a#.skerry.scheduler.v1.ResumeResponse\x12J\n" +
@@ -5851,17 +5876,24 @@ var file_schedulerpb_scheduler_proto_goTypes = []any{
 	(*networkpb.Network)(nil),           // 86: skerry.network.v1.Network
 	(*volumepb.Mount)(nil),              // 87: skerry.volume.v1.Mount
 	(*timelinepb.Timeline)(nil),         // 88: skerry.timeline.v1.Timeline
-	(*nodepb.Source)(nil),               // 89: skerry.node.v1.Source
-	(*nodepb.Part)(nil),                 // 90: skerry.node.v1.Part
-	(*nodepb.Fault)(nil),                // 91: skerry.node.v1.Fault
-	(*timelinepb.Ref)(nil),              // 92: skerry.timeline.v1.Ref
-	(*volumepb.Volume)(nil),             // 93: skerry.volume.v1.Volume
-	(*nodepb.Report)(nil),               // 94: skerry.node.v1.Report
-	(*networkpb.Ingress)(nil),           // 95: skerry.network.v1.Ingress
-	(*networkpb.Egress)(nil),            // 96: skerry.network.v1.Egress
-	(*joinpb.RemovalImpactRequest)(nil), // 97: skerry.join.v1.RemovalImpactRequest
-	(*joinpb.RemovalImpact)(nil),        // 98: skerry.join.v1.RemovalImpact
-	(*networkpb.Log)(nil),               // 99: skerry.network.v1.Log
+	(*eventpb.Handover)(nil),            // 89: skerry.event.v1.Handover
+	(*nodepb.Source)(nil),               // 90: skerry.node.v1.Source
+	(*nodepb.Part)(nil),                 // 91: skerry.node.v1.Part
+	(*nodepb.Fault)(nil),                // 92: skerry.node.v1.Fault
+	(*timelinepb.Ref)(nil),              // 93: skerry.timeline.v1.Ref
+	(*volumepb.Volume)(nil),             // 94: skerry.volume.v1.Volume
+	(*nodepb.Report)(nil),               // 95: skerry.node.v1.Report
+	(*networkpb.Ingress)(nil),           // 96: skerry.network.v1.Ingress
+	(*networkpb.Egress)(nil),            // 97: skerry.network.v1.Egress
+	(*joinpb.RemovalImpactRequest)(nil), // 98: skerry.join.v1.RemovalImpactRequest
+	(*eventpb.ListRequest)(nil),         // 99: skerry.event.v1.ListRequest
+	(*eventpb.StatusRequest)(nil),       // 100: skerry.event.v1.StatusRequest
+	(*eventpb.CheckRequest)(nil),        // 101: skerry.event.v1.CheckRequest
+	(*joinpb.RemovalImpact)(nil),        // 102: skerry.join.v1.RemovalImpact
+	(*networkpb.Log)(nil),               // 103: skerry.network.v1.Log
+	(*eventpb.ListResponse)(nil),        // 104: skerry.event.v1.ListResponse
+	(*eventpb.StatusResponse)(nil),      // 105: skerry.event.v1.StatusResponse
+	(*eventpb.CheckResponse)(nil),       // 106: skerry.event.v1.CheckResponse
 }
 var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	83,  // 0: skerry.scheduler.v1.KeepImageRequest.image:type_name -> skerry.directory.v1.Image
@@ -5889,158 +5921,165 @@ var file_schedulerpb_scheduler_proto_depIdxs = []int32{
 	12,  // 22: skerry.scheduler.v1.Event.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
 	5,   // 23: skerry.scheduler.v1.Replica.sandbox:type_name -> skerry.scheduler.v1.Sandbox
 	12,  // 24: skerry.scheduler.v1.Replica.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	5,   // 25: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	85,  // 26: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
-	89,  // 27: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
-	85,  // 28: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
-	90,  // 29: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
-	47,  // 30: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	2,   // 31: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
-	91,  // 32: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
-	85,  // 33: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
-	86,  // 34: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
-	47,  // 35: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
-	47,  // 36: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	47,  // 37: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	5,   // 38: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	62,  // 39: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	47,  // 40: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	47,  // 41: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	76,  // 42: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
-	47,  // 43: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	47,  // 44: skerry.scheduler.v1.RewindRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	62,  // 45: skerry.scheduler.v1.TimelineRoute.route:type_name -> skerry.scheduler.v1.RouteResponse
-	92,  // 46: skerry.scheduler.v1.TimelineRoute.ref:type_name -> skerry.timeline.v1.Ref
-	28,  // 47: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	93,  // 48: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
-	93,  // 49: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
-	50,  // 50: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
-	22,  // 51: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	77,  // 52: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
-	78,  // 53: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
-	9,   // 54: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
-	94,  // 55: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
-	79,  // 56: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
-	80,  // 57: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
-	46,  // 58: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
-	27,  // 59: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
-	86,  // 60: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
-	87,  // 61: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
-	5,   // 62: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	62,  // 63: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
-	81,  // 64: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
-	56,  // 65: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
-	5,   // 66: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	47,  // 67: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	95,  // 68: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
-	6,   // 69: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
-	47,  // 70: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
-	96,  // 71: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
-	68,  // 72: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
-	69,  // 73: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
-	56,  // 74: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
-	82,  // 75: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
-	49,  // 76: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
-	52,  // 77: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
-	48,  // 78: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
-	51,  // 79: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
-	53,  // 80: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
-	47,  // 81: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
-	55,  // 82: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
-	57,  // 83: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
-	59,  // 84: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
-	47,  // 85: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
-	61,  // 86: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
-	47,  // 87: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
-	7,   // 88: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
-	32,  // 89: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
-	33,  // 90: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
-	35,  // 91: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
-	36,  // 92: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
-	38,  // 93: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
-	47,  // 94: skerry.scheduler.v1.Scheduler.GetTimeline:input_type -> skerry.scheduler.v1.Ref
-	47,  // 95: skerry.scheduler.v1.Scheduler.DeleteTimeline:input_type -> skerry.scheduler.v1.Ref
-	39,  // 96: skerry.scheduler.v1.Scheduler.RewindToStep:input_type -> skerry.scheduler.v1.RewindRequest
-	29,  // 97: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
-	47,  // 98: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
-	41,  // 99: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
-	47,  // 100: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
-	30,  // 101: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
-	43,  // 102: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
-	47,  // 103: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
-	97,  // 104: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
-	44,  // 105: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
-	47,  // 106: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
-	63,  // 107: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
-	47,  // 108: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
-	64,  // 109: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
-	66,  // 110: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
-	70,  // 111: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
-	72,  // 112: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
-	73,  // 113: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
-	47,  // 114: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
-	18,  // 115: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
-	61,  // 116: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
-	20,  // 117: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
-	23,  // 118: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
-	25,  // 119: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
-	17,  // 120: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
-	15,  // 121: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
-	61,  // 122: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
-	83,  // 123: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
-	3,   // 124: skerry.scheduler.v1.Scheduler.KeepImage:input_type -> skerry.scheduler.v1.KeepImageRequest
-	49,  // 125: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
-	52,  // 126: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
-	54,  // 127: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
-	5,   // 128: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
-	5,   // 129: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
-	58,  // 130: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
-	5,   // 131: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
-	60,  // 132: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
-	62,  // 133: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
-	62,  // 134: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
-	8,   // 135: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
-	5,   // 136: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
-	34,  // 137: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
-	5,   // 138: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
-	37,  // 139: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
-	34,  // 140: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
-	40,  // 141: skerry.scheduler.v1.Scheduler.GetTimeline:output_type -> skerry.scheduler.v1.TimelineRoute
-	60,  // 142: skerry.scheduler.v1.Scheduler.DeleteTimeline:output_type -> skerry.scheduler.v1.DeleteResponse
-	34,  // 143: skerry.scheduler.v1.Scheduler.RewindToStep:output_type -> skerry.scheduler.v1.ResumeResponse
-	28,  // 144: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	28,  // 145: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
-	42,  // 146: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
-	60,  // 147: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
-	31,  // 148: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
-	93,  // 149: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
-	93,  // 150: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
-	98,  // 151: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
-	45,  // 152: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
-	60,  // 153: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
-	5,   // 154: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
-	99,  // 155: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
-	65,  // 156: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
-	67,  // 157: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
-	71,  // 158: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
-	58,  // 159: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
-	74,  // 160: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
-	5,   // 161: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
-	34,  // 162: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
-	19,  // 163: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
-	21,  // 164: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
-	24,  // 165: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
-	26,  // 166: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
-	85,  // 167: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
-	16,  // 168: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
-	34,  // 169: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
-	89,  // 170: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
-	4,   // 171: skerry.scheduler.v1.Scheduler.KeepImage:output_type -> skerry.scheduler.v1.KeepImageResponse
-	125, // [125:172] is the sub-list for method output_type
-	78,  // [78:125] is the sub-list for method input_type
-	78,  // [78:78] is the sub-list for extension type_name
-	78,  // [78:78] is the sub-list for extension extendee
-	0,   // [0:78] is the sub-list for field type_name
+	89,  // 25: skerry.scheduler.v1.Replica.events:type_name -> skerry.event.v1.Handover
+	5,   // 26: skerry.scheduler.v1.ReceiveRequest.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	85,  // 27: skerry.scheduler.v1.ReceiveRequest.saved:type_name -> skerry.node.v1.Saved
+	90,  // 28: skerry.scheduler.v1.ReceiveRequest.source:type_name -> skerry.node.v1.Source
+	85,  // 29: skerry.scheduler.v1.ReceiveRequest.base:type_name -> skerry.node.v1.Saved
+	91,  // 30: skerry.scheduler.v1.ReceiveRequest.parts:type_name -> skerry.node.v1.Part
+	47,  // 31: skerry.scheduler.v1.MigrateRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	2,   // 32: skerry.scheduler.v1.Location.state:type_name -> skerry.scheduler.v1.Location.State
+	92,  // 33: skerry.scheduler.v1.InjectFaultRequest.fault:type_name -> skerry.node.v1.Fault
+	85,  // 34: skerry.scheduler.v1.Snapshot.saved:type_name -> skerry.node.v1.Saved
+	86,  // 35: skerry.scheduler.v1.Snapshot.network:type_name -> skerry.network.v1.Network
+	47,  // 36: skerry.scheduler.v1.CreateSnapshotRequest.sandbox:type_name -> skerry.scheduler.v1.Ref
+	47,  // 37: skerry.scheduler.v1.PauseRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 38: skerry.scheduler.v1.ResumeRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	5,   // 39: skerry.scheduler.v1.ResumeResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	62,  // 40: skerry.scheduler.v1.ResumeResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	47,  // 41: skerry.scheduler.v1.SetRetentionRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 42: skerry.scheduler.v1.ForkRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	76,  // 43: skerry.scheduler.v1.ForkResponse.children:type_name -> skerry.scheduler.v1.ForkResponse.Child
+	47,  // 44: skerry.scheduler.v1.RollbackRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	47,  // 45: skerry.scheduler.v1.RewindRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	62,  // 46: skerry.scheduler.v1.TimelineRoute.route:type_name -> skerry.scheduler.v1.RouteResponse
+	93,  // 47: skerry.scheduler.v1.TimelineRoute.ref:type_name -> skerry.timeline.v1.Ref
+	28,  // 48: skerry.scheduler.v1.ListSnapshotsResponse.snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	94,  // 49: skerry.scheduler.v1.CreateVolumeRequest.volume:type_name -> skerry.volume.v1.Volume
+	94,  // 50: skerry.scheduler.v1.ListVolumesResponse.volumes:type_name -> skerry.volume.v1.Volume
+	50,  // 51: skerry.scheduler.v1.StatusResponse.nodes:type_name -> skerry.scheduler.v1.NodeStatus
+	22,  // 52: skerry.scheduler.v1.StatusResponse.operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	77,  // 53: skerry.scheduler.v1.StatusResponse.stuck:type_name -> skerry.scheduler.v1.StatusResponse.StuckEntry
+	78,  // 54: skerry.scheduler.v1.StatusResponse.unprotected_why:type_name -> skerry.scheduler.v1.StatusResponse.UnprotectedWhyEntry
+	9,   // 55: skerry.scheduler.v1.StatusResponse.incidents:type_name -> skerry.scheduler.v1.Incident
+	95,  // 56: skerry.scheduler.v1.NodeStatus.report:type_name -> skerry.node.v1.Report
+	79,  // 57: skerry.scheduler.v1.CreateRequest.metadata:type_name -> skerry.scheduler.v1.CreateRequest.MetadataEntry
+	80,  // 58: skerry.scheduler.v1.CreateRequest.env:type_name -> skerry.scheduler.v1.CreateRequest.EnvEntry
+	46,  // 59: skerry.scheduler.v1.CreateRequest.idempotency:type_name -> skerry.scheduler.v1.Idempotency
+	27,  // 60: skerry.scheduler.v1.CreateRequest.lifecycle:type_name -> skerry.scheduler.v1.Lifecycle
+	86,  // 61: skerry.scheduler.v1.CreateRequest.network:type_name -> skerry.network.v1.Network
+	87,  // 62: skerry.scheduler.v1.CreateRequest.mounts:type_name -> skerry.volume.v1.Mount
+	5,   // 63: skerry.scheduler.v1.CreateResponse.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	62,  // 64: skerry.scheduler.v1.CreateResponse.route:type_name -> skerry.scheduler.v1.RouteResponse
+	81,  // 65: skerry.scheduler.v1.ListRequest.metadata:type_name -> skerry.scheduler.v1.ListRequest.MetadataEntry
+	56,  // 66: skerry.scheduler.v1.ListRequest.after:type_name -> skerry.scheduler.v1.Position
+	5,   // 67: skerry.scheduler.v1.ListResponse.sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	47,  // 68: skerry.scheduler.v1.SetTimeoutRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	96,  // 69: skerry.scheduler.v1.RouteResponse.ingress:type_name -> skerry.network.v1.Ingress
+	6,   // 70: skerry.scheduler.v1.RouteResponse.rewind:type_name -> skerry.scheduler.v1.Rewind
+	47,  // 71: skerry.scheduler.v1.SetEgressRequest.ref:type_name -> skerry.scheduler.v1.Ref
+	97,  // 72: skerry.scheduler.v1.SetEgressRequest.egress:type_name -> skerry.network.v1.Egress
+	68,  // 73: skerry.scheduler.v1.UsageResponse.tenants:type_name -> skerry.scheduler.v1.Usage
+	69,  // 74: skerry.scheduler.v1.Usage.meter:type_name -> skerry.scheduler.v1.Meter
+	56,  // 75: skerry.scheduler.v1.SearchRequest.after:type_name -> skerry.scheduler.v1.Position
+	82,  // 76: skerry.scheduler.v1.CensusResponse.standbys:type_name -> skerry.scheduler.v1.CensusResponse.StandbysEntry
+	49,  // 77: skerry.scheduler.v1.CensusResponse.status:type_name -> skerry.scheduler.v1.StatusResponse
+	52,  // 78: skerry.scheduler.v1.ForkResponse.Child.created:type_name -> skerry.scheduler.v1.CreateResponse
+	48,  // 79: skerry.scheduler.v1.Scheduler.Status:input_type -> skerry.scheduler.v1.StatusRequest
+	51,  // 80: skerry.scheduler.v1.Scheduler.Create:input_type -> skerry.scheduler.v1.CreateRequest
+	53,  // 81: skerry.scheduler.v1.Scheduler.Confirm:input_type -> skerry.scheduler.v1.ConfirmRequest
+	47,  // 82: skerry.scheduler.v1.Scheduler.Get:input_type -> skerry.scheduler.v1.Ref
+	55,  // 83: skerry.scheduler.v1.Scheduler.FindByKey:input_type -> skerry.scheduler.v1.FindByKeyRequest
+	57,  // 84: skerry.scheduler.v1.Scheduler.List:input_type -> skerry.scheduler.v1.ListRequest
+	59,  // 85: skerry.scheduler.v1.Scheduler.SetTimeout:input_type -> skerry.scheduler.v1.SetTimeoutRequest
+	47,  // 86: skerry.scheduler.v1.Scheduler.Delete:input_type -> skerry.scheduler.v1.Ref
+	61,  // 87: skerry.scheduler.v1.Scheduler.Route:input_type -> skerry.scheduler.v1.RouteRequest
+	47,  // 88: skerry.scheduler.v1.Scheduler.LastRoute:input_type -> skerry.scheduler.v1.Ref
+	7,   // 89: skerry.scheduler.v1.Scheduler.TakeRewind:input_type -> skerry.scheduler.v1.TakeRewindRequest
+	32,  // 90: skerry.scheduler.v1.Scheduler.Pause:input_type -> skerry.scheduler.v1.PauseRequest
+	33,  // 91: skerry.scheduler.v1.Scheduler.Resume:input_type -> skerry.scheduler.v1.ResumeRequest
+	35,  // 92: skerry.scheduler.v1.Scheduler.SetRetention:input_type -> skerry.scheduler.v1.SetRetentionRequest
+	36,  // 93: skerry.scheduler.v1.Scheduler.Fork:input_type -> skerry.scheduler.v1.ForkRequest
+	38,  // 94: skerry.scheduler.v1.Scheduler.Rollback:input_type -> skerry.scheduler.v1.RollbackRequest
+	47,  // 95: skerry.scheduler.v1.Scheduler.GetTimeline:input_type -> skerry.scheduler.v1.Ref
+	47,  // 96: skerry.scheduler.v1.Scheduler.DeleteTimeline:input_type -> skerry.scheduler.v1.Ref
+	39,  // 97: skerry.scheduler.v1.Scheduler.RewindToStep:input_type -> skerry.scheduler.v1.RewindRequest
+	29,  // 98: skerry.scheduler.v1.Scheduler.CreateSnapshot:input_type -> skerry.scheduler.v1.CreateSnapshotRequest
+	47,  // 99: skerry.scheduler.v1.Scheduler.GetSnapshot:input_type -> skerry.scheduler.v1.Ref
+	41,  // 100: skerry.scheduler.v1.Scheduler.ListSnapshots:input_type -> skerry.scheduler.v1.ListSnapshotsRequest
+	47,  // 101: skerry.scheduler.v1.Scheduler.DeleteSnapshot:input_type -> skerry.scheduler.v1.Ref
+	30,  // 102: skerry.scheduler.v1.Scheduler.ReleaseName:input_type -> skerry.scheduler.v1.ReleaseNameRequest
+	43,  // 103: skerry.scheduler.v1.Scheduler.CreateVolume:input_type -> skerry.scheduler.v1.CreateVolumeRequest
+	47,  // 104: skerry.scheduler.v1.Scheduler.GetVolume:input_type -> skerry.scheduler.v1.Ref
+	98,  // 105: skerry.scheduler.v1.Scheduler.GetHoldings:input_type -> skerry.join.v1.RemovalImpactRequest
+	44,  // 106: skerry.scheduler.v1.Scheduler.ListVolumes:input_type -> skerry.scheduler.v1.ListVolumesRequest
+	47,  // 107: skerry.scheduler.v1.Scheduler.DeleteVolume:input_type -> skerry.scheduler.v1.Ref
+	63,  // 108: skerry.scheduler.v1.Scheduler.SetEgress:input_type -> skerry.scheduler.v1.SetEgressRequest
+	47,  // 109: skerry.scheduler.v1.Scheduler.GetEgressLog:input_type -> skerry.scheduler.v1.Ref
+	64,  // 110: skerry.scheduler.v1.Scheduler.CatchUp:input_type -> skerry.scheduler.v1.CatchUpRequest
+	66,  // 111: skerry.scheduler.v1.Scheduler.GetUsage:input_type -> skerry.scheduler.v1.UsageRequest
+	70,  // 112: skerry.scheduler.v1.Scheduler.ListIDs:input_type -> skerry.scheduler.v1.ListIDsRequest
+	72,  // 113: skerry.scheduler.v1.Scheduler.Search:input_type -> skerry.scheduler.v1.SearchRequest
+	73,  // 114: skerry.scheduler.v1.Scheduler.Census:input_type -> skerry.scheduler.v1.CensusRequest
+	99,  // 115: skerry.scheduler.v1.Scheduler.ListEvents:input_type -> skerry.event.v1.ListRequest
+	100, // 116: skerry.scheduler.v1.Scheduler.GetWebhookStatus:input_type -> skerry.event.v1.StatusRequest
+	101, // 117: skerry.scheduler.v1.Scheduler.CheckWebhook:input_type -> skerry.event.v1.CheckRequest
+	47,  // 118: skerry.scheduler.v1.Scheduler.Checkpoint:input_type -> skerry.scheduler.v1.Ref
+	18,  // 119: skerry.scheduler.v1.Scheduler.Migrate:input_type -> skerry.scheduler.v1.MigrateRequest
+	61,  // 120: skerry.scheduler.v1.Scheduler.Locate:input_type -> skerry.scheduler.v1.RouteRequest
+	20,  // 121: skerry.scheduler.v1.Scheduler.SetDrain:input_type -> skerry.scheduler.v1.SetDrainRequest
+	23,  // 122: skerry.scheduler.v1.Scheduler.ForceFailover:input_type -> skerry.scheduler.v1.ForceFailoverRequest
+	25,  // 123: skerry.scheduler.v1.Scheduler.InjectFault:input_type -> skerry.scheduler.v1.InjectFaultRequest
+	17,  // 124: skerry.scheduler.v1.Scheduler.Receive:input_type -> skerry.scheduler.v1.ReceiveRequest
+	15,  // 125: skerry.scheduler.v1.Scheduler.Hold:input_type -> skerry.scheduler.v1.Replica
+	61,  // 126: skerry.scheduler.v1.Scheduler.Review:input_type -> skerry.scheduler.v1.RouteRequest
+	83,  // 127: skerry.scheduler.v1.Scheduler.OfferImage:input_type -> skerry.directory.v1.Image
+	3,   // 128: skerry.scheduler.v1.Scheduler.KeepImage:input_type -> skerry.scheduler.v1.KeepImageRequest
+	49,  // 129: skerry.scheduler.v1.Scheduler.Status:output_type -> skerry.scheduler.v1.StatusResponse
+	52,  // 130: skerry.scheduler.v1.Scheduler.Create:output_type -> skerry.scheduler.v1.CreateResponse
+	54,  // 131: skerry.scheduler.v1.Scheduler.Confirm:output_type -> skerry.scheduler.v1.ConfirmResponse
+	5,   // 132: skerry.scheduler.v1.Scheduler.Get:output_type -> skerry.scheduler.v1.Sandbox
+	5,   // 133: skerry.scheduler.v1.Scheduler.FindByKey:output_type -> skerry.scheduler.v1.Sandbox
+	58,  // 134: skerry.scheduler.v1.Scheduler.List:output_type -> skerry.scheduler.v1.ListResponse
+	5,   // 135: skerry.scheduler.v1.Scheduler.SetTimeout:output_type -> skerry.scheduler.v1.Sandbox
+	60,  // 136: skerry.scheduler.v1.Scheduler.Delete:output_type -> skerry.scheduler.v1.DeleteResponse
+	62,  // 137: skerry.scheduler.v1.Scheduler.Route:output_type -> skerry.scheduler.v1.RouteResponse
+	62,  // 138: skerry.scheduler.v1.Scheduler.LastRoute:output_type -> skerry.scheduler.v1.RouteResponse
+	8,   // 139: skerry.scheduler.v1.Scheduler.TakeRewind:output_type -> skerry.scheduler.v1.TakeRewindResponse
+	5,   // 140: skerry.scheduler.v1.Scheduler.Pause:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 141: skerry.scheduler.v1.Scheduler.Resume:output_type -> skerry.scheduler.v1.ResumeResponse
+	5,   // 142: skerry.scheduler.v1.Scheduler.SetRetention:output_type -> skerry.scheduler.v1.Sandbox
+	37,  // 143: skerry.scheduler.v1.Scheduler.Fork:output_type -> skerry.scheduler.v1.ForkResponse
+	34,  // 144: skerry.scheduler.v1.Scheduler.Rollback:output_type -> skerry.scheduler.v1.ResumeResponse
+	40,  // 145: skerry.scheduler.v1.Scheduler.GetTimeline:output_type -> skerry.scheduler.v1.TimelineRoute
+	60,  // 146: skerry.scheduler.v1.Scheduler.DeleteTimeline:output_type -> skerry.scheduler.v1.DeleteResponse
+	34,  // 147: skerry.scheduler.v1.Scheduler.RewindToStep:output_type -> skerry.scheduler.v1.ResumeResponse
+	28,  // 148: skerry.scheduler.v1.Scheduler.CreateSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	28,  // 149: skerry.scheduler.v1.Scheduler.GetSnapshot:output_type -> skerry.scheduler.v1.Snapshot
+	42,  // 150: skerry.scheduler.v1.Scheduler.ListSnapshots:output_type -> skerry.scheduler.v1.ListSnapshotsResponse
+	60,  // 151: skerry.scheduler.v1.Scheduler.DeleteSnapshot:output_type -> skerry.scheduler.v1.DeleteResponse
+	31,  // 152: skerry.scheduler.v1.Scheduler.ReleaseName:output_type -> skerry.scheduler.v1.ReleaseNameResponse
+	94,  // 153: skerry.scheduler.v1.Scheduler.CreateVolume:output_type -> skerry.volume.v1.Volume
+	94,  // 154: skerry.scheduler.v1.Scheduler.GetVolume:output_type -> skerry.volume.v1.Volume
+	102, // 155: skerry.scheduler.v1.Scheduler.GetHoldings:output_type -> skerry.join.v1.RemovalImpact
+	45,  // 156: skerry.scheduler.v1.Scheduler.ListVolumes:output_type -> skerry.scheduler.v1.ListVolumesResponse
+	60,  // 157: skerry.scheduler.v1.Scheduler.DeleteVolume:output_type -> skerry.scheduler.v1.DeleteResponse
+	5,   // 158: skerry.scheduler.v1.Scheduler.SetEgress:output_type -> skerry.scheduler.v1.Sandbox
+	103, // 159: skerry.scheduler.v1.Scheduler.GetEgressLog:output_type -> skerry.network.v1.Log
+	65,  // 160: skerry.scheduler.v1.Scheduler.CatchUp:output_type -> skerry.scheduler.v1.CatchUpResponse
+	67,  // 161: skerry.scheduler.v1.Scheduler.GetUsage:output_type -> skerry.scheduler.v1.UsageResponse
+	71,  // 162: skerry.scheduler.v1.Scheduler.ListIDs:output_type -> skerry.scheduler.v1.ListIDsResponse
+	58,  // 163: skerry.scheduler.v1.Scheduler.Search:output_type -> skerry.scheduler.v1.ListResponse
+	74,  // 164: skerry.scheduler.v1.Scheduler.Census:output_type -> skerry.scheduler.v1.CensusResponse
+	104, // 165: skerry.scheduler.v1.Scheduler.ListEvents:output_type -> skerry.event.v1.ListResponse
+	105, // 166: skerry.scheduler.v1.Scheduler.GetWebhookStatus:output_type -> skerry.event.v1.StatusResponse
+	106, // 167: skerry.scheduler.v1.Scheduler.CheckWebhook:output_type -> skerry.event.v1.CheckResponse
+	5,   // 168: skerry.scheduler.v1.Scheduler.Checkpoint:output_type -> skerry.scheduler.v1.Sandbox
+	34,  // 169: skerry.scheduler.v1.Scheduler.Migrate:output_type -> skerry.scheduler.v1.ResumeResponse
+	19,  // 170: skerry.scheduler.v1.Scheduler.Locate:output_type -> skerry.scheduler.v1.Location
+	21,  // 171: skerry.scheduler.v1.Scheduler.SetDrain:output_type -> skerry.scheduler.v1.SetDrainResponse
+	24,  // 172: skerry.scheduler.v1.Scheduler.ForceFailover:output_type -> skerry.scheduler.v1.ForceFailoverResponse
+	26,  // 173: skerry.scheduler.v1.Scheduler.InjectFault:output_type -> skerry.scheduler.v1.InjectFaultResponse
+	85,  // 174: skerry.scheduler.v1.Scheduler.Receive:output_type -> skerry.node.v1.Saved
+	16,  // 175: skerry.scheduler.v1.Scheduler.Hold:output_type -> skerry.scheduler.v1.PutReplicaResponse
+	34,  // 176: skerry.scheduler.v1.Scheduler.Review:output_type -> skerry.scheduler.v1.ResumeResponse
+	90,  // 177: skerry.scheduler.v1.Scheduler.OfferImage:output_type -> skerry.node.v1.Source
+	4,   // 178: skerry.scheduler.v1.Scheduler.KeepImage:output_type -> skerry.scheduler.v1.KeepImageResponse
+	129, // [129:179] is the sub-list for method output_type
+	79,  // [79:129] is the sub-list for method input_type
+	79,  // [79:79] is the sub-list for extension type_name
+	79,  // [79:79] is the sub-list for extension extendee
+	0,   // [0:79] is the sub-list for field type_name
 }
 
 func init() { file_schedulerpb_scheduler_proto_init() }

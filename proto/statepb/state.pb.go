@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
+	eventpb "skerry.dev/skerry/proto/eventpb"
 	networkpb "skerry.dev/skerry/proto/networkpb"
 	nodepb "skerry.dev/skerry/proto/nodepb"
 	schedulerpb "skerry.dev/skerry/proto/schedulerpb"
@@ -65,9 +66,12 @@ type Entry struct {
 	//	*Entry_AddParts
 	//	*Entry_Measured
 	//	*Entry_DropTimelines
+	//	*Entry_ChangeEvents
 	Kind isEntry_Kind `protobuf_oneof:"kind"`
 	// The leader's clock, by which usage is metered.
-	NowUnixMs     int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
+	NowUnixMs int64 `protobuf:"varint,14,opt,name=now_unix_ms,json=nowUnixMs,proto3" json:"now_unix_ms,omitempty"`
+	// Set only if the region keeps events.
+	Hint          *eventpb.Hint `protobuf:"bytes,171,opt,name=hint,proto3" json:"hint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,11 +408,27 @@ func (x *Entry) GetDropTimelines() *DropTimelines {
 	return nil
 }
 
+func (x *Entry) GetChangeEvents() *eventpb.Change {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_ChangeEvents); ok {
+			return x.ChangeEvents
+		}
+	}
+	return nil
+}
+
 func (x *Entry) GetNowUnixMs() int64 {
 	if x != nil {
 		return x.NowUnixMs
 	}
 	return 0
+}
+
+func (x *Entry) GetHint() *eventpb.Hint {
+	if x != nil {
+		return x.Hint
+	}
+	return nil
 }
 
 type isEntry_Kind interface {
@@ -545,6 +565,10 @@ type Entry_DropTimelines struct {
 	DropTimelines *DropTimelines `protobuf:"bytes,141,opt,name=drop_timelines,json=dropTimelines,proto3,oneof"`
 }
 
+type Entry_ChangeEvents struct {
+	ChangeEvents *eventpb.Change `protobuf:"bytes,170,opt,name=change_events,json=changeEvents,proto3,oneof"`
+}
+
 func (*Entry_Create) isEntry_Kind() {}
 
 func (*Entry_Reassign) isEntry_Kind() {}
@@ -608,6 +632,8 @@ func (*Entry_AddParts) isEntry_Kind() {}
 func (*Entry_Measured) isEntry_Kind() {}
 
 func (*Entry_DropTimelines) isEntry_Kind() {}
+
+func (*Entry_ChangeEvents) isEntry_Kind() {}
 
 type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -2307,8 +2333,10 @@ type SnapshotHeader struct {
 	// Oldest first.
 	Incidents []*schedulerpb.Incident `protobuf:"bytes,12,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	Parts     []*nodepb.Part          `protobuf:"bytes,40,rep,name=parts,proto3" json:"parts,omitempty"`
-	// The number of Sandbox messages at the very end. Those have ended, and are kept for their timelines.
-	Ended         uint64 `protobuf:"varint,140,opt,name=ended,proto3" json:"ended,omitempty"`
+	// The number of Sandbox messages after the volumes. Those have ended, and are kept for their timelines.
+	Ended uint64 `protobuf:"varint,140,opt,name=ended,proto3" json:"ended,omitempty"`
+	// Set only if the region keeps events. They come last.
+	Events        *eventpb.Header `protobuf:"bytes,170,opt,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2439,6 +2467,13 @@ func (x *SnapshotHeader) GetEnded() uint64 {
 		return x.Ended
 	}
 	return 0
+}
+
+func (x *SnapshotHeader) GetEvents() *eventpb.Header {
+	if x != nil {
+		return x.Events
+	}
+	return nil
 }
 
 // History is what a region's record knows of its own past. The times are those in its entries.
@@ -2684,7 +2719,7 @@ var File_statepb_state_proto protoreflect.FileDescriptor
 
 const file_statepb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\xa8\x0f\n" +
+	"\x13statepb/state.proto\x12\x0fskerry.state.v1\x1a\x13eventpb/event.proto\x1a\x17networkpb/network.proto\x1a\x11nodepb/node.proto\x1a\x1bschedulerpb/scheduler.proto\x1a\x15volumepb/volume.proto\"\x95\x10\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x121\n" +
 	"\x06create\x18\x02 \x01(\v2\x17.skerry.state.v1.CreateH\x00R\x06create\x127\n" +
@@ -2725,8 +2760,10 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\bpostpone\x18\x1f \x01(\v2\x19.skerry.state.v1.PostponeH\x00R\bpostpone\x124\n" +
 	"\tadd_parts\x18( \x01(\v2\x15.skerry.node.v1.PartsH\x00R\baddParts\x128\n" +
 	"\bmeasured\x18\x8c\x01 \x01(\v2\x19.skerry.state.v1.MeasuredH\x00R\bmeasured\x12H\n" +
-	"\x0edrop_timelines\x18\x8d\x01 \x01(\v2\x1e.skerry.state.v1.DropTimelinesH\x00R\rdropTimelines\x12\x1e\n" +
-	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMsB\x06\n" +
+	"\x0edrop_timelines\x18\x8d\x01 \x01(\v2\x1e.skerry.state.v1.DropTimelinesH\x00R\rdropTimelines\x12?\n" +
+	"\rchange_events\x18\xaa\x01 \x01(\v2\x17.skerry.event.v1.ChangeH\x00R\fchangeEvents\x12\x1e\n" +
+	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMs\x12*\n" +
+	"\x04hint\x18\xab\x01 \x01(\v2\x15.skerry.event.v1.HintR\x04hintB\x06\n" +
 	"\x04kind\"\xa4\x01\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
@@ -2863,7 +2900,7 @@ const file_statepb_state_proto_rawDesc = "" +
 	"add_meters\x18\t \x03(\v2\x1a.skerry.scheduler.v1.MeterR\taddMeters\x12\x19\n" +
 	"\bstore_id\x18\n" +
 	" \x01(\tR\astoreId\x12B\n" +
-	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\x84\x04\n" +
+	"\radd_incidents\x18\v \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\faddIncidents\"\xb6\x04\n" +
 	"\x0eSnapshotHeader\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\x04R\tsandboxes\x12\x16\n" +
@@ -2881,7 +2918,8 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\ahistory\x18\v \x01(\v2\x18.skerry.state.v1.HistoryR\ahistory\x12;\n" +
 	"\tincidents\x18\f \x03(\v2\x1d.skerry.scheduler.v1.IncidentR\tincidents\x12*\n" +
 	"\x05parts\x18( \x03(\v2\x14.skerry.node.v1.PartR\x05parts\x12\x15\n" +
-	"\x05ended\x18\x8c\x01 \x01(\x04R\x05ended\"\xc6\x01\n" +
+	"\x05ended\x18\x8c\x01 \x01(\x04R\x05ended\x120\n" +
+	"\x06events\x18\xaa\x01 \x01(\v2\x17.skerry.event.v1.HeaderR\x06events\"\xc6\x01\n" +
 	"\aHistory\x12$\n" +
 	"\x0elatest_unix_ms\x18\x01 \x01(\x03R\flatestUnixMs\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x120\n" +
@@ -2944,17 +2982,20 @@ var file_statepb_state_proto_goTypes = []any{
 	(*volumepb.Volume)(nil),               // 33: skerry.volume.v1.Volume
 	(*schedulerpb.TakeRewindRequest)(nil), // 34: skerry.scheduler.v1.TakeRewindRequest
 	(*nodepb.Parts)(nil),                  // 35: skerry.node.v1.Parts
-	(*schedulerpb.Sandbox)(nil),           // 36: skerry.scheduler.v1.Sandbox
-	(*nodepb.Measure)(nil),                // 37: skerry.node.v1.Measure
-	(*networkpb.Egress)(nil),              // 38: skerry.network.v1.Egress
-	(*nodepb.Job)(nil),                    // 39: skerry.node.v1.Job
-	(*nodepb.Saved)(nil),                  // 40: skerry.node.v1.Saved
-	(*schedulerpb.OwnershipState)(nil),    // 41: skerry.scheduler.v1.OwnershipState
-	(*schedulerpb.Checkpoint)(nil),        // 42: skerry.scheduler.v1.Checkpoint
-	(*schedulerpb.Event)(nil),             // 43: skerry.scheduler.v1.Event
-	(*schedulerpb.Meter)(nil),             // 44: skerry.scheduler.v1.Meter
-	(*schedulerpb.Incident)(nil),          // 45: skerry.scheduler.v1.Incident
-	(*nodepb.Part)(nil),                   // 46: skerry.node.v1.Part
+	(*eventpb.Change)(nil),                // 36: skerry.event.v1.Change
+	(*eventpb.Hint)(nil),                  // 37: skerry.event.v1.Hint
+	(*schedulerpb.Sandbox)(nil),           // 38: skerry.scheduler.v1.Sandbox
+	(*nodepb.Measure)(nil),                // 39: skerry.node.v1.Measure
+	(*networkpb.Egress)(nil),              // 40: skerry.network.v1.Egress
+	(*nodepb.Job)(nil),                    // 41: skerry.node.v1.Job
+	(*nodepb.Saved)(nil),                  // 42: skerry.node.v1.Saved
+	(*schedulerpb.OwnershipState)(nil),    // 43: skerry.scheduler.v1.OwnershipState
+	(*schedulerpb.Checkpoint)(nil),        // 44: skerry.scheduler.v1.Checkpoint
+	(*schedulerpb.Event)(nil),             // 45: skerry.scheduler.v1.Event
+	(*schedulerpb.Meter)(nil),             // 46: skerry.scheduler.v1.Meter
+	(*schedulerpb.Incident)(nil),          // 47: skerry.scheduler.v1.Incident
+	(*nodepb.Part)(nil),                   // 48: skerry.node.v1.Part
+	(*eventpb.Header)(nil),                // 49: skerry.event.v1.Header
 }
 var file_statepb_state_proto_depIdxs = []int32{
 	1,  // 0: skerry.state.v1.Entry.create:type_name -> skerry.state.v1.Create
@@ -2986,38 +3027,41 @@ var file_statepb_state_proto_depIdxs = []int32{
 	35, // 26: skerry.state.v1.Entry.add_parts:type_name -> skerry.node.v1.Parts
 	2,  // 27: skerry.state.v1.Entry.measured:type_name -> skerry.state.v1.Measured
 	3,  // 28: skerry.state.v1.Entry.drop_timelines:type_name -> skerry.state.v1.DropTimelines
-	36, // 29: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
-	37, // 30: skerry.state.v1.Measured.measures:type_name -> skerry.node.v1.Measure
-	38, // 31: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
-	39, // 32: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
-	40, // 33: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
-	40, // 34: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
-	41, // 35: skerry.state.v1.SetOwnership.ownership:type_name -> skerry.scheduler.v1.OwnershipState
-	42, // 36: skerry.state.v1.SetOwnership.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	42, // 37: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
-	43, // 38: skerry.state.v1.MarkForRestore.event:type_name -> skerry.scheduler.v1.Event
-	40, // 39: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
-	43, // 40: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
-	28, // 41: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
-	41, // 42: skerry.state.v1.Adopt.ownership:type_name -> skerry.scheduler.v1.OwnershipState
-	36, // 43: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
-	27, // 44: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
-	30, // 45: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
-	31, // 46: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
-	21, // 47: skerry.state.v1.Amend.put_tombstones:type_name -> skerry.state.v1.Tombstone
-	33, // 48: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
-	44, // 49: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
-	45, // 50: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
-	32, // 51: skerry.state.v1.SnapshotHeader.operator_state:type_name -> skerry.scheduler.v1.OperatorState
-	26, // 52: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
-	45, // 53: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
-	46, // 54: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
-	29, // 55: skerry.state.v1.History.gaps:type_name -> skerry.state.v1.History.Gap
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	36, // 29: skerry.state.v1.Entry.change_events:type_name -> skerry.event.v1.Change
+	37, // 30: skerry.state.v1.Entry.hint:type_name -> skerry.event.v1.Hint
+	38, // 31: skerry.state.v1.Create.sandbox:type_name -> skerry.scheduler.v1.Sandbox
+	39, // 32: skerry.state.v1.Measured.measures:type_name -> skerry.node.v1.Measure
+	40, // 33: skerry.state.v1.SetEgress.egress:type_name -> skerry.network.v1.Egress
+	41, // 34: skerry.state.v1.BeginPause.job:type_name -> skerry.node.v1.Job
+	42, // 35: skerry.state.v1.EndPause.saved:type_name -> skerry.node.v1.Saved
+	42, // 36: skerry.state.v1.Run.from:type_name -> skerry.node.v1.Saved
+	43, // 37: skerry.state.v1.SetOwnership.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	44, // 38: skerry.state.v1.SetOwnership.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	44, // 39: skerry.state.v1.Checkpointed.checkpoint:type_name -> skerry.scheduler.v1.Checkpoint
+	45, // 40: skerry.state.v1.MarkForRestore.event:type_name -> skerry.scheduler.v1.Event
+	42, // 41: skerry.state.v1.Suspend.saved:type_name -> skerry.node.v1.Saved
+	45, // 42: skerry.state.v1.Revert.event:type_name -> skerry.scheduler.v1.Event
+	28, // 43: skerry.state.v1.Postpone.deadlines:type_name -> skerry.state.v1.Postpone.Deadline
+	43, // 44: skerry.state.v1.Adopt.ownership:type_name -> skerry.scheduler.v1.OwnershipState
+	38, // 45: skerry.state.v1.Amend.put_sandboxes:type_name -> skerry.scheduler.v1.Sandbox
+	27, // 46: skerry.state.v1.Amend.drop_sandboxes:type_name -> skerry.state.v1.Loss
+	30, // 47: skerry.state.v1.Amend.put_snapshots:type_name -> skerry.scheduler.v1.Snapshot
+	31, // 48: skerry.state.v1.Amend.put_replicas:type_name -> skerry.scheduler.v1.Replica
+	21, // 49: skerry.state.v1.Amend.put_tombstones:type_name -> skerry.state.v1.Tombstone
+	33, // 50: skerry.state.v1.Amend.put_volumes:type_name -> skerry.volume.v1.Volume
+	46, // 51: skerry.state.v1.Amend.add_meters:type_name -> skerry.scheduler.v1.Meter
+	47, // 52: skerry.state.v1.Amend.add_incidents:type_name -> skerry.scheduler.v1.Incident
+	32, // 53: skerry.state.v1.SnapshotHeader.operator_state:type_name -> skerry.scheduler.v1.OperatorState
+	26, // 54: skerry.state.v1.SnapshotHeader.history:type_name -> skerry.state.v1.History
+	47, // 55: skerry.state.v1.SnapshotHeader.incidents:type_name -> skerry.scheduler.v1.Incident
+	48, // 56: skerry.state.v1.SnapshotHeader.parts:type_name -> skerry.node.v1.Part
+	49, // 57: skerry.state.v1.SnapshotHeader.events:type_name -> skerry.event.v1.Header
+	29, // 58: skerry.state.v1.History.gaps:type_name -> skerry.state.v1.History.Gap
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_statepb_state_proto_init() }
@@ -3058,6 +3102,7 @@ func file_statepb_state_proto_init() {
 		(*Entry_AddParts)(nil),
 		(*Entry_Measured)(nil),
 		(*Entry_DropTimelines)(nil),
+		(*Entry_ChangeEvents)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

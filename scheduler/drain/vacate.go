@@ -91,6 +91,11 @@ func (v *Vacater) findOnRecord(d *departure) {
 	for _, s := range record.All() {
 		d.staying[s.Tenant] = true
 	}
+	for _, q := range record.Events.Queues() {
+		if v.Term.Directory.Current().Webhook(q.Tenant, q.WebhookID) != nil {
+			d.keep(q.Tenant, q.WebhookID, "events here that a webhook has not accepted; have it mended or deleted")
+		}
+	}
 	for _, s := range record.Snapshots(state.Any) {
 		d.keep(s.Tenant, s.Id, "a snapshot here, which cannot move; have it deleted")
 	}

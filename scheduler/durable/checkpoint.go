@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"skerry.dev/skerry/proto/eventpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
@@ -28,6 +29,8 @@ type occasion int
 
 const (
 	always occasion = iota
+	// asked is always, for a user, who gets a lifecycle event of it.
+	asked
 	// ifChanged skips it if the sandbox has not run since the last.
 	ifChanged
 )
@@ -39,13 +42,13 @@ func (c *checkpointer) take(ctx context.Context, s *state.Sandbox, when occasion
 	if when == ifChanged {
 		how.UnlessSameAs = s.Durability.Last.GetSaved().GetId()
 	}
-	skipped, err := c.captureAndCommit(ctx, s, how, began)
+	skipped, err := c.captureAndCommit(ctx, s, how, began, when)
 	c.statuses.noteCheckpoint(s.Id, began, skipped, err)
 	return err
 }
 
 func (c *checkpointer) captureAndCommit(
-	ctx context.Context, s *state.Sandbox, how *nodepb.Capture, began time.Time,
+	ctx context.Context, s *state.Sandbox, how *nodepb.Capture, began time.Time, when occasion,
 ) (skipped bool, _ error) {
 	capture, err := c.saver.Capture(ctx, s, how)
 	if err != nil {
@@ -56,11 +59,11 @@ func (c *checkpointer) captureAndCommit(
 		return true, nil
 	}
 	defer c.store.Pins.NoteCheckpoint(capture.Saved)
-	return false, c.commit(s, capture.Saved, began)
+	return false, c.commit(s, capture.Saved, began, when)
 }
 
 // commit makes a snapshot the sandbox's last checkpoint, unless another region may own it by now.
-func (c *checkpointer) commit(s *state.Sandbox, saved *nodepb.Saved, taken time.Time) error {
+func (c *checkpointer) commit(s *state.Sandbox, saved *nodepb.Saved, taken time.Time, when occasion) error {
 	if err := c.lease.CheckOwned(s); err != nil {
 		return err
 	}
@@ -68,7 +71,11 @@ func (c *checkpointer) commit(s *state.Sandbox, saved *nodepb.Saved, taken time.
 		Id:         s.Id,
 		Checkpoint: &schedulerpb.Checkpoint{Id: saved.Id, TakenUnixMs: taken.UnixMilli(), Epoch: s.Epoch, Saved: saved},
 	}
-	if _, err := c.term.Commit(&statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: checkpointed}}); err != nil {
+	entry := &statepb.Entry{Kind: &statepb.Entry_Checkpointed{Checkpointed: checkpointed}}
+	if when == asked {
+		entry.Hint = &eventpb.Hint{Asked: true}
+	}
+	if _, err := c.term.Commit(entry); err != nil {
 		return err
 	}
 	if s.Durability.Last.GetEpoch() != s.Epoch { // its label names no checkpoint of this copy's yet

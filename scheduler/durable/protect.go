@@ -73,7 +73,7 @@ func (p *Protector) takeFirstCheckpoint(ctx context.Context, s *state.Sandbox, s
 	if siblings == nil {
 		return p.checkpointer.take(ctx, s, always)
 	}
-	if err := p.checkpointer.commit(s, siblings.Snapshot, time.Now()); err != nil {
+	if err := p.checkpointer.commit(s, siblings.Snapshot, time.Now(), always); err != nil {
 		return err
 	}
 	siblings.first.Do(func() { _ = p.replicator.replicate(ctx, s.Id, forChange) }) // awaitStandby tries again
@@ -151,7 +151,7 @@ func (p *Protector) Checkpoint(ctx context.Context, ref *schedulerpb.Ref) (*stat
 		return nil, err
 	}
 	if s.Running() { // a pause is a checkpoint already
-		err = p.checkpointer.take(ctx, s, always)
+		err = p.checkpointer.take(ctx, s, asked)
 	}
 	unlock()
 	if err != nil {

@@ -187,7 +187,7 @@ func (r *replicator) putReplica(ctx context.Context, id, region string, checkpoi
 				return err
 			}
 		}
-		if err := sendReplica(ctx, r.peers, region, replicaOf(s, r.term.Region, checkpoint)); err != nil {
+		if err := sendReplica(ctx, r.peers, region, replicaOf(r.term, s, checkpoint)); err != nil {
 			return err
 		}
 		replicated := &statepb.SetOwnership{Id: id, Revision: s.Revision}
@@ -235,7 +235,7 @@ func (r *replicator) nameStandby(
 		return nil, state.ErrConflict
 	}
 	// A forced failover cannot ask the federation, so the replica has to say who the standby is.
-	return s, sendReplica(ctx, r.peers, region, replicaOf(s, r.term.Region, checkpoint))
+	return s, sendReplica(ctx, r.peers, region, replicaOf(r.term, s, checkpoint))
 }
 
 // dropStandby sees to it that no region can take a sandbox.

@@ -11,6 +11,7 @@ import (
 	"skerry.dev/skerry/scheduler/peers"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/storage"
+	"skerry.dev/skerry/scheduler/term"
 )
 
 // These are the two calls with which an owner gives another region a sandbox. Standby answers them.
@@ -43,7 +44,7 @@ func sendReplica(ctx context.Context, others *peers.Peers, region string, replic
 }
 
 // replicaOf leaves out all that refers to the owner's store.
-func replicaOf(s *state.Sandbox, owner string, checkpoint *schedulerpb.Checkpoint) *state.Replica {
+func replicaOf(t *term.Term, s *state.Sandbox, checkpoint *schedulerpb.Checkpoint) *state.Replica {
 	s = proto.CloneOf(s)
 	s.Saved = nil
 	s.SavedUnixMs = 0
@@ -51,5 +52,6 @@ func replicaOf(s *state.Sandbox, owner string, checkpoint *schedulerpb.Checkpoin
 	if s.Durable() {
 		s.Durability = &schedulerpb.Durability{IntervalMs: s.Durability.IntervalMs}
 	}
-	return &state.Replica{Sandbox: s, Owner: owner, Checkpoint: checkpoint}
+	events := t.Record.Events.Handover(s.Tenant, s.Id)
+	return &state.Replica{Sandbox: s, Owner: t.Region, Checkpoint: checkpoint, Events: events}
 }

@@ -148,10 +148,10 @@ func (tr *transit) lastReplica(s *state.Sandbox, there *nodepb.Saved) *state.Rep
 		pause := &schedulerpb.Checkpoint{Id: s.Saved.GetId(), TakenUnixMs: s.PausedUnixMs}
 		sent := cmp.Or(s.Durability.GetLast(), pause).Bare()
 		sent.Saved = there
-		return replicaOf(s, tr.term.Region, sent)
+		return replicaOf(tr.term, s, sent)
 	}
 	safe := s.Durability.Safe
-	replica := replicaOf(s, tr.term.Region, nil)
+	replica := replicaOf(tr.term, s, nil)
 	replica.Sandbox.Epoch = safe.GetEpoch()
 	if event := state.LastEvent(replica.Sandbox); event != nil && safe.GetId() != s.Durability.Last.GetId() {
 		event.Checkpoint = safe

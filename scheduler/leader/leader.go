@@ -28,6 +28,7 @@ import (
 	"skerry.dev/skerry/scheduler/term"
 	"skerry.dev/skerry/scheduler/timelines"
 	"skerry.dev/skerry/scheduler/volumes"
+	"skerry.dev/skerry/scheduler/webhooks"
 )
 
 // Federation is all that a leader asks of it, besides the directory.
@@ -82,6 +83,7 @@ type Leader struct {
 	Vacater    *drain.Vacater
 	Lister     *listing.Lister
 	Logs       *listing.Logs
+	Webhooks   *webhooks.Service
 	Reporter   *status.Reporter
 	Quarantine *quarantine.Service
 
@@ -148,6 +150,9 @@ func newLeader(t *term.Term, cfg Config, awaitNextTerm func(context.Context) (*t
 		Term: t, Nodes: l.Nodes, Lease: l.Lease, Confirmations: l.Lifecycle.Confirmer, Presenter: l.Durable.Statuses,
 	}
 	l.Logs = listing.NewLogs(t, l.Nodes, l.Lease, network)
+	l.Webhooks = webhooks.New(webhooks.Deps{
+		Term: t, Nodes: l.Nodes, Lease: l.Lease, Keys: &cfg.Credentials.Keys, Count: cfg.Counters.CountAttempt,
+	})
 
 	// Keeping nodes in step with the record.
 	l.Syncer = &nodesync.Syncer{Term: t, Nodes: l.Nodes, Recoverer: recoverer, Templates: l.builds, Network: network}
@@ -220,6 +225,11 @@ func (l *Leader) tasks() []func() {
 		l.Lifecycle.Confirmer.RemoveAbandoned,
 		l.Lifecycle.Killer.WatchRevoked,
 		l.Lifecycle.Names.Run,
+
+		l.Webhooks.Subscriber.Run,
+		l.Webhooks.Subscriber.Expire,
+		l.Webhooks.Run,
+		l.Webhooks.Receipts.Commit,
 
 		l.watcher.Run,
 		l.suspender.Run,

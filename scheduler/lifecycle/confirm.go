@@ -204,7 +204,7 @@ func (c *Confirmer) removeIfUnused(id string) {
 	case nodepb.Outcome_OUTCOME_UNSPECIFIED:
 		// Only the node can say whether a client has it, so it waits for the node.
 	default:
-		if _, err := c.term.Remove(&statepb.Remove{Ids: []string{id}}); err == nil {
+		if err := c.term.RemoveUnused(id); err == nil {
 			c.term.Logger.Info("removed an abandoned sandbox", "sandbox", id)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/proto/eventpb"
 	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
@@ -218,7 +219,7 @@ func (cr *Creator) start(ctx context.Context, c *creation) error {
 	err := cr.place(ctx, c)
 	if err != nil && c.sandbox != nil && ctx.Err() == nil {
 		// This frees the quota now. If it fails, the sandbox is removed as abandoned within seconds.
-		_, _ = cr.term.Remove(&statepb.Remove{Ids: []string{c.sandbox.Id}})
+		_ = cr.term.RemoveUnused(c.sandbox.Id)
 	}
 	return err
 }
@@ -424,7 +425,9 @@ func (cr *Creator) finish(ctx context.Context, c *creation) error {
 func (cr *Creator) renewTimeout(ctx context.Context, c *creation) (err error) {
 	s := c.sandbox
 	if time.Since(time.UnixMilli(s.EndUnixMs-c.req.TimeoutMs)) > slowStart {
-		if s, err = extendTimeout(cr.term, s.Id, c.req.TimeoutMs); err != nil {
+		renewal := extension(s.Id, c.req.TimeoutMs)
+		renewal.Hint = &eventpb.Hint{Quiet: true}
+		if s, err = cr.term.Update(renewal); err != nil {
 			return err
 		}
 	}

@@ -21,10 +21,10 @@ type Editor struct {
 	maxRetention time.Duration
 }
 
-// extendTimeout never shortens one.
-func extendTimeout(t *term.Term, id string, timeoutMs int64) (*state.Sandbox, error) {
+// extension returns the entry that extends a timeout, and never shortens one.
+func extension(id string, timeoutMs int64) *statepb.Entry {
 	set := &statepb.SetEnd{Id: id, EndUnixMs: time.Now().UnixMilli() + timeoutMs, OnlyExtend: true}
-	return t.Update(&statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: set}})
+	return &statepb.Entry{Kind: &statepb.Entry_SetEnd{SetEnd: set}}
 }
 
 // SetTimeout counts from now.

@@ -35,7 +35,7 @@ func (p *Pauser) resume(
 	ctx context.Context, s *state.Sandbox, req *schedulerpb.ResumeRequest,
 ) (*schedulerpb.ResumeResponse, error) {
 	extend := func() (*schedulerpb.ResumeResponse, error) {
-		extended, err := extendTimeout(p.term, req.Ref.Id, req.TimeoutMs)
+		extended, err := p.term.Update(extension(req.Ref.Id, req.TimeoutMs))
 		return &schedulerpb.ResumeResponse{Sandbox: extended}, err
 	}
 	if s.Running() { // it need not wait behind a snapshot

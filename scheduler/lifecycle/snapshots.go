@@ -67,6 +67,9 @@ func (sn *Snapshots) Create(ctx context.Context, req *schedulerpb.CreateSnapshot
 		return nil, err
 	}
 	sn.store.Labels.Note(snapshot.Tenant, snapshot.Id)
+	if sn.term.Record.Events.HasWaiting(s.Tenant, s.Id) { // a standby has to hear of the event
+		_ = sn.pauser.durability.Replicate(ctx, s.Id) // the snapshot is made, whatever comes of this
+	}
 	sn.store.Labels.Await(ctx)
 	return snapshot, nil
 }

@@ -78,6 +78,9 @@ func (c *Client) Send(
 	if c.term.IsOver() {
 		return nil, raftlog.ErrNotLeader
 	}
+	if err != nil && command.GetDeliver() != nil { // it is waited for so long that the node may have restarted since
+		return nil, err
+	}
 	if err != nil {
 		c.Fleet.Suspect(node)
 		c.unanswered.Set(node, true)

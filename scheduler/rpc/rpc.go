@@ -62,6 +62,7 @@ type schedulerService struct {
 	snapshotCalls
 	timelineCalls
 	volumeCalls
+	eventCalls
 	durableCalls
 	operatorCalls
 }
@@ -79,6 +80,7 @@ func NewHandler(cfg Config) http.Handler {
 		snapshotCalls{cfg.Terms},
 		timelineCalls{cfg.Terms, router},
 		volumeCalls{cfg.Terms},
+		eventCalls{cfg.Terms},
 		durableCalls{cfg.Terms, router},
 		operator,
 	}

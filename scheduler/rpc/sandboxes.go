@@ -143,6 +143,9 @@ func (c sandboxCalls) CatchUp(
 	if l.Term.Directory.Current().Version < req.DirectoryVersion {
 		return nil, failure.Errorf(failure.Unavailable, "it has not heard from the federation")
 	}
+	if err := l.Webhooks.Subscriber.Sync(); err != nil {
+		return nil, err
+	}
 	if err := l.Lifecycle.Killer.KillRevoked(); err != nil {
 		return nil, err
 	}

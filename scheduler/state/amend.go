@@ -37,6 +37,7 @@ func (t *tables) amend(a *statepb.Amend) error {
 		t.tombstones[tombstone.Id] = tombstone
 		if tombstone.Left {
 			t.losses.forget(tombstone.Id)
+			t.events.LetGo(tombstone.Tenant, tombstone.Id)
 		}
 	}
 	for _, v := range a.PutVolumes {
@@ -64,6 +65,7 @@ func (t *tables) amendSandboxes(a *statepb.Amend) {
 			t.losses.add(loss)
 			t.addLossIncident(s, loss.Reason)
 			t.timelines.keep(unsettled(s), t.nowUnixMs)
+			t.announce.lost(s, loss.Reason)
 		}
 	}
 	for _, s := range a.PutSandboxes {
@@ -93,7 +95,8 @@ func Amended(record *Store, amends []*statepb.Amend) (*Store, error) {
 		return nil, err
 	}
 	for _, a := range amends {
-		if err := amended.amend(proto.CloneOf(a)); err != nil {
+		entry := &statepb.Entry{Kind: &statepb.Entry_Amend{Amend: proto.CloneOf(a)}}
+		if _, err := amended.apply(entry); err != nil {
 			return nil, err
 		}
 	}

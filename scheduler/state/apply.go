@@ -44,6 +44,7 @@ func (s *Store) Apply(log *raft.Log) any {
 
 func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	t.nowUnixMs = entry.NowUnixMs
+	t.announce = announcer{log: t.events, hint: entry.Hint, now: t.history.Watermark}
 	switch kind := entry.Kind.(type) {
 	case *statepb.Entry_Create:
 		return t.create(kind.Create)
@@ -62,6 +63,7 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 	case *statepb.Entry_DropReplica:
 		t.dropReplica(kind.DropReplica)
 	case *statepb.Entry_AddSnapshot:
+		announceSnapshot(t, kind.AddSnapshot)
 		t.addSnapshot(kind.AddSnapshot)
 	case *statepb.Entry_RemoveSnapshotId:
 		t.removeSnapshot(kind.RemoveSnapshotId)
@@ -79,6 +81,8 @@ func (t *tables) apply(entry *statepb.Entry) ([]*Sandbox, error) {
 		t.timelines.dropEnded(kind.DropTimelines.GetIds()...)
 	case *statepb.Entry_SetOperatorState:
 		t.setOperatorState(kind.SetOperatorState)
+	case *statepb.Entry_ChangeEvents:
+		changeEvents(t, kind.ChangeEvents)
 	case *statepb.Entry_Amend:
 		return nil, t.amend(kind.Amend)
 	default:
@@ -105,6 +109,7 @@ func (t *tables) transition(entry *statepb.Entry) ([]*Sandbox, error) {
 	}
 	if s != old {
 		followTimeline(s, entry)
+		t.announce.changed(old, s, eventsOf(entry, old, s)...)
 		t.replace(old, s)
 	}
 	if entry.GetTakeRewind() != nil {
@@ -134,6 +139,7 @@ func (t *tables) confirm(c *statepb.Confirm) (confirmed []*Sandbox) {
 		}
 		s := proto.CloneOf(old)
 		s.Confirmed = true
+		t.announce.changed(old, s)
 		t.replace(old, s)
 		confirmed = append(confirmed, s)
 	}
@@ -148,6 +154,7 @@ func (t *tables) remove(r *statepb.Remove) (removed []*Sandbox) {
 		}
 		t.drop(s)
 		t.timelines.keep(s, t.nowUnixMs)
+		t.announce.removed(s, r)
 		// A durable sandbox may have an ownership record that the region has not heard of.
 		mayBeOwned := s.Ownership != nil || s.Durable()
 		if mayBeOwned {

@@ -35,6 +35,7 @@ func (t *tables) depart(d *statepb.Depart) []*Sandbox {
 		return nil
 	}
 	t.drop(s)
+	t.events.LetGo(s.Tenant, s.Id) // even if it has ended since, it did so in a region that took it
 	t.leave(s.Id, s.Tenant, d.Serial)
 	return []*Sandbox{s}
 }
@@ -51,6 +52,7 @@ func (t *tables) leave(id, tenant string, serial uint64) {
 	t.tombstones[id] = &statepb.Tombstone{Id: id, Tenant: tenant, Serial: serial, Left: true}
 	t.losses.forget(id)
 	t.timelines.dropEnded(id)
+	t.events.LetGo(tenant, id)
 }
 
 // DurableOrMoving returns the sandboxes that are durable, in transit or leaving the region.

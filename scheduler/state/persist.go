@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
 	"skerry.dev/skerry/proto/stored"
+	"skerry.dev/skerry/scheduler/eventlog"
 )
 
 // Snapshot implements raft.FSM. The tree is cloned lazily, so applies do not
@@ -47,7 +48,9 @@ func (s *Store) Snapshot() (raft.FSMSnapshot, error) {
 		tombstones: maps.Clone(s.tombstones),
 		volumes:    maps.Clone(s.volumes),
 		ended:      maps.Clone(s.timelines.ended),
+		events:     s.events.Snapshot(),
 	}
+	taken.header.Events = taken.events.Header
 	for _, tenant := range slices.Sorted(maps.Keys(s.accounts)) {
 		taken.meters = append(taken.meters, s.accounts[tenant].meter(tenant, 0))
 	}
@@ -65,6 +68,7 @@ type raftSnapshot struct {
 	tombstones map[string]*statepb.Tombstone
 	volumes    map[string]*Volume
 	ended      map[string]*Sandbox
+	events     eventlog.Snapshot
 }
 
 func (s *raftSnapshot) Persist(sink raft.SnapshotSink) error { return s.write(sink) }
@@ -101,6 +105,9 @@ func (s *raftSnapshot) write(sink io.Writer) (err error) {
 	for _, id := range slices.Sorted(maps.Keys(s.ended)) {
 		write(s.ended[id])
 	}
+	for events := range s.events.Sandboxes() {
+		write(events)
+	}
 	if err != nil {
 		return err
 	}
@@ -117,6 +124,8 @@ func (s *Store) Restore(source io.ReadCloser) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.Events.Replace(restored.events)
+	restored.events = s.Events
 	s.tables = restored
 	s.changed.send()
 	return nil
@@ -136,6 +145,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 	t.history = decodeHistory(header.History)
 	t.incidents = header.Incidents
 	t.parts = header.Parts
+	t.events = eventlog.Open(header.Events)
 	err := cmp.Or(
 		readEach(r, header.Sandboxes, t.add),
 		readEach(r, header.Losses, t.losses.add),
@@ -150,6 +160,7 @@ func readSnapshot(r *bufio.Reader) (tables, error) {
 		// The volumes' names differed when they were written, so this cannot fail.
 		readEach(r, header.Volumes, func(v *Volume) { _ = t.putVolume(v) }),
 		readEach(r, header.Ended, t.timelines.putEnded),
+		readEach(r, header.Events.GetSandboxes(), t.events.Load),
 	)
 	return t, err
 }

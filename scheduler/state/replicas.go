@@ -82,6 +82,7 @@ func (t *tables) adopt(a *statepb.Adopt) ([]*Sandbox, error) {
 	if rewound {
 		t.addRewindIncident(s)
 	}
+	t.announce.adopted(r, s, a.Planned, rewound)
 	t.add(s)
 	t.removeReplica(a.Id)
 	t.losses.forget(a.Id)

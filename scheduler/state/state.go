@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/scheduler/eventlog"
 )
 
 // Format is the version of the log entries and snapshots that this build writes.
@@ -22,13 +23,19 @@ type Snapshot = schedulerpb.Snapshot
 
 // A Store has the record. It is safe for concurrent use.
 type Store struct {
+	// Events has the sandboxes' lifecycle events. It has a lock of its own.
+	Events *eventlog.Log
+
 	mu sync.RWMutex
 	tables
 	changed broadcast
 }
 
 // New returns an empty Store.
-func New() *Store { return &Store{tables: newTables()} }
+func New() *Store {
+	t := newTables()
+	return &Store{Events: t.events, tables: t}
+}
 
 // Changed returns a channel that is closed by the next entry.
 func (s *Store) Changed() <-chan struct{} { return s.changed.next() }

@@ -6,6 +6,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
+	"skerry.dev/skerry/scheduler/eventlog"
 )
 
 // tables are the record's contents, without its lock.
@@ -41,7 +42,11 @@ type tables struct {
 	losses    lossLog
 	incidents []*Incident // oldest first
 	history   History
-	nowUnixMs int64 // of the entry that is being applied
+	events    *eventlog.Log
+
+	// These are for the entry that is being applied.
+	nowUnixMs int64
+	announce  announcer
 }
 
 type tenantKey struct{ tenant, key string }
@@ -86,6 +91,7 @@ func newTables() tables {
 		volumes:         map[string]*Volume{},
 		volumeNames:     map[tenantKey]*Volume{},
 		losses:          lossLog{byID: map[string]*statepb.Loss{}},
+		events:          eventlog.New(),
 	}
 }
 

@@ -152,11 +152,11 @@ func run(old *Sandbox, e *statepb.Run, now int64) (*Sandbox, error) {
 	if PhaseOf(old) == Paused {
 		s.EndUnixMs = e.EndUnixMs
 	}
-	if old.Paused() && old.Saved.GetId() == e.From.GetId() {
-		s.SavedUnixMs = cmp.Or(old.SavedUnixMs, old.PausedUnixMs)
-	} else { // a rollback, whose user knows which state it has
+	if isRollback(old, e) { // its user knows which state it has
 		s.SavedUnixMs = now
 		s.Rewind = nil
+	} else {
+		s.SavedUnixMs = cmp.Or(old.SavedUnixMs, old.PausedUnixMs)
 	}
 	clearPhase(s)
 	s.ExpiresUnixMs = 0
@@ -173,6 +173,11 @@ func run(old *Sandbox, e *statepb.Run, now int64) (*Sandbox, error) {
 		setLastCheckpoint(s, e.From.GetId(), now, e.From)
 	}
 	return s, nil
+}
+
+// isRollback is false of a copy that goes on from where the sandbox was paused.
+func isRollback(old *Sandbox, e *statepb.Run) bool {
+	return !old.Paused() || old.Saved.GetId() != e.From.GetId()
 }
 
 func pauseSuspended(old *Sandbox, e *statepb.PauseSuspended, now int64) (*Sandbox, error) {

@@ -12,9 +12,10 @@ import (
 	"skerry.dev/skerry/scheduler/state"
 )
 
-// Counters count losses and recoveries, across terms.
+// Counters count losses, recoveries and attempts at webhooks, across terms.
 type Counters struct {
 	lost, restored, takenOver prometheus.Counter
+	accepted, refused         prometheus.Counter
 }
 
 // NewCounters registers them.
@@ -23,7 +24,10 @@ func NewCounters(out telemetry.Outputs) *Counters {
 		"Sandboxes that went back to a pause or a checkpoint, after the loss of their copy or of their region.", "cause")
 	lost := out.Counters("skerry_sandboxes_lost_total",
 		"Sandboxes that ended for good without being asked to: by a crash, or with their node.")
+	attempts := out.Counters("skerry_webhook_attempts_total", "Attempts to deliver an event to a webhook.", "outcome")
 	return &Counters{
+		accepted:  attempts.WithLabelValues("accepted"),
+		refused:   attempts.WithLabelValues("failed"),
 		lost:      lost.WithLabelValues(),
 		restored:  recovered.WithLabelValues("copy_lost"),
 		takenOver: recovered.WithLabelValues("region_lost"),
@@ -39,6 +43,15 @@ func (c *Counters) Observe(entry *statepb.Entry, touched []*state.Sandbox) {
 		c.takenOver.Inc()
 	case len(entry.GetRemove().GetOnlyEpochs()) > 0: // their copies have ended by themselves
 		c.lost.Add(float64(len(touched)))
+	}
+}
+
+// CountAttempt counts one at a webhook.
+func (c *Counters) CountAttempt(accepted bool) {
+	if accepted {
+		c.accepted.Inc()
+	} else {
+		c.refused.Inc()
 	}
 }
 
@@ -61,6 +74,16 @@ func (r *Reporter) Measure(s telemetry.Scrape) {
 	gauges(s, "skerry_nodes", "Nodes that the leader has heard of.", "state", byState)
 	r.measureSandboxes(s)
 	r.measureLosses(s)
+	r.measureEvents(s)
+}
+
+func (r *Reporter) measureEvents(s telemetry.Scrape) {
+	totals := r.Term.Record.Events.Totals()
+	s.Gauge("skerry_webhook_events_waiting",
+		"Events that a webhook has yet to accept, once for each webhook.", float64(totals.Waiting))
+	s.Counter("skerry_webhook_events_dropped_total",
+		"Events that a bound has removed before a webhook accepted them.", float64(totals.Dropped))
+	s.Gauge("skerry_events_bytes", "What lifecycle events take of the region's record.", float64(totals.Bytes))
 }
 
 func (r *Reporter) measureSandboxes(s telemetry.Scrape) {

@@ -42,6 +42,8 @@ type Locks struct {
 	NewStore Lock
 	// OperatorState is held from reading that to committing its edit.
 	OperatorState Lock
+	// Subscriptions is held from comparing those with the directory to committing the difference.
+	Subscriptions Lock
 }
 
 // A KeyedLock is one lock for each string. The zero value is ready to use.

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/proto/eventpb"
 	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/schedulerpb"
 	"skerry.dev/skerry/proto/statepb"
@@ -29,6 +30,9 @@ func (t *Term) Commit(entry *statepb.Entry) ([]*state.Sandbox, error) {
 	}
 	entry.Format = state.Format
 	entry.NowUnixMs = time.Now().UnixMilli()
+	if entry.Hint != nil && !t.Record.Events.IsOn() {
+		entry.Hint = nil // a voter may be too old to read it
+	}
 	result, err := t.Log.Apply(entry)
 	if err != nil {
 		return nil, err
@@ -52,6 +56,13 @@ func (t *Term) Update(entry *statepb.Entry) (*state.Sandbox, error) {
 // Remove takes sandboxes off the record, and returns those that were on it. It stops no copy.
 func (t *Term) Remove(remove *statepb.Remove) ([]*state.Sandbox, error) {
 	return t.Commit(&statepb.Entry{Kind: &statepb.Entry_Remove{Remove: remove}})
+}
+
+// RemoveUnused is Remove, for a sandbox that no client was given. It has no lifecycle events.
+func (t *Term) RemoveUnused(id string) error {
+	remove := &statepb.Entry_Remove{Remove: &statepb.Remove{Ids: []string{id}}}
+	_, err := t.Commit(&statepb.Entry{Kind: remove, Hint: &eventpb.Hint{Quiet: true}})
+	return err
 }
 
 // ChangeOperatorState commits an edit of what operators have told the region.

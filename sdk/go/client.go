@@ -25,6 +25,9 @@ const silenceTimeout = 30 * time.Second
 // A Client calls one gateway with one key. It is safe for concurrent use.
 // A refusal by the gateway or a sandbox is returned as an *api.Error.
 type Client struct {
+	Events   Events
+	Webhooks Webhooks
+
 	url      string
 	key      string
 	http     *http.Client
@@ -63,6 +66,7 @@ func New(url, key string, options ...Option) *Client {
 		HTTP2: &http.HTTP2Config{SendPingTimeout: silenceTimeout, PingTimeout: silenceTimeout},
 	}
 	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, own: own}
+	c.Events, c.Webhooks = Events{c}, Webhooks{c}
 	c.http = &http.Client{
 		Transport: own,
 		// A redirect would take the key to another host.

@@ -100,6 +100,11 @@ func (h *Handlers) awaitResealed(ctx context.Context) int {
 				left++
 			}
 		}
+		for _, webhook := range d.Webhooks {
+			if !h.Credentials.Keys.IsSealedForCurrentKey(webhook.Sealed) {
+				left++
+			}
+		}
 		if left == 0 || h.Directory.Await(ctx, d.Version+1) != nil {
 			return left
 		}

@@ -158,6 +158,7 @@ func viewOf(d *directorypb.Directory, region *directorypb.Region) *directorypb.D
 
 		Tenants:  only(d.Tenants, func(id string, _ *directorypb.Tenant) bool { return known[id] }),
 		Secrets:  only(d.Secrets, func(_ string, s *directorypb.Secret) bool { return known[s.Tenant] }),
+		Webhooks: only(d.Webhooks, func(_ string, w *directorypb.Webhook) bool { return known[w.Tenant] }),
 		Regions:  only(d.Regions, func(name string, _ *directorypb.Region) bool { return sees(name) }),
 		Removals: only(d.Removals, func(_ string, r *directorypb.Removal) bool { return sees(r.Region) }),
 		LeaseStatuses: only(d.LeaseStatuses, func(name string, _ *directorypb.LeaseStatus) bool {

@@ -46,6 +46,7 @@ func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 		"tenants":   uint64(len(d.Tenants)),
 		"keys":      uint64(len(d.Keys)),
 		"secrets":   uint64(len(d.Secrets)),
+		"webhooks":  uint64(len(d.Webhooks)),
 		"regions":   uint64(len(d.Regions)),
 		"templates": uint64(len(d.Templates) + len(d.OwnTemplates)),
 		"titles":    uint64(len(d.Ownerships)), // backups have always counted ownership records under this key
@@ -53,8 +54,8 @@ func (v *Voter) Save(adminKey string, send func(*backuppb.Frame) error) error {
 	}}, taken, send)
 }
 
-// Restore takes tenants, keys, secrets and templates back to a backup, in one change. Members,
-// leases and ownership records stay, since they describe the present.
+// Restore takes tenants, keys, secrets, webhooks and templates back to a backup, in one change.
+// Members, leases and ownership records stay, since they describe the present.
 func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse, error) {
 	if err := v.checkFresh(); err != nil {
 		return nil, err
@@ -67,6 +68,7 @@ func (v *Voter) Restore(req *backuppb.RestoreRequest) (*backuppb.RestoreResponse
 	old := backedUp.Whole()
 	change := &directorypb.Restore{RevokedKeys: req.RevokedKeys, Directory: &directorypb.Directory{
 		Tenants: old.Tenants, Keys: old.Keys, Secrets: old.Secrets, Templates: old.Templates, OwnTemplates: old.OwnTemplates,
+		Webhooks: old.Webhooks,
 	}}
 	if keys := saved.keyring.SealKeys(); len(keys) > 0 {
 		change.Directory.Keyring = &keyringpb.Keyring{FormerSealKeys: keys}
@@ -110,6 +112,7 @@ func restore(d *directorypb.Directory, r *directorypb.Restore) {
 	}
 	d.Keys = keys
 	d.Secrets = secrets
+	d.Webhooks = takeWebhooks(d, old.Webhooks)
 	d.OwnTemplates = old.OwnTemplates
 }
 
@@ -129,6 +132,7 @@ func describeRestore(present directorypb.Revision, r *directorypb.Restore) *back
 	compare(&effects, "tenant", now.Tenants, next.Tenants, (*directorypb.Tenant).GetId)
 	compare(&effects, "key", now.Keys, next.Keys, (*directorypb.Key).GetId)
 	compare(&effects, "secret", now.Secrets, next.Secrets, keyOf)
+	compare(&effects, "webhook", now.Webhooks, next.Webhooks, nameOfWebhook)
 	compare(&effects, "template", now.Templates, next.Templates, (*directorypb.Template).GetId)
 	compare(&effects, "template", now.OwnTemplates, next.OwnTemplates, templateKey)
 	for hash, key := range r.Directory.Keys {

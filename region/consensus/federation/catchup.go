@@ -119,6 +119,7 @@ func (s *state) catchUp(d *directorypb.Directory, c *directorypb.CatchUp) {
 		d.Keys = clone(later.Keys)
 		d.KilledKeyIds = later.KilledKeyIds
 		d.Secrets = secrets
+		d.Webhooks = takeWebhooks(d, later.Webhooks)
 		d.Templates = clone(later.Templates)
 		d.OwnTemplates = later.OwnTemplates
 		d.Regions = clone(later.Regions)

@@ -166,6 +166,12 @@ func reseal(d *directorypb.Directory, r *directorypb.Resealing) {
 			d.Secrets[value.Key].Sealed = value.Sealed
 		}
 	}
+	for _, value := range r.Webhooks {
+		if old := d.Webhooks[value.Key]; old != nil && bytes.Equal(old.Sealed, value.Old) {
+			d.Webhooks[value.Key] = proto.CloneOf(old)
+			d.Webhooks[value.Key].Sealed = value.Sealed
+		}
+	}
 }
 
 // KeepSealed seals every secret for the current key whenever this voter leads, until ctx ends.
@@ -189,21 +195,33 @@ func (v *Voter) KeepSealed(ctx context.Context, creds *identity.Credentials) {
 }
 
 func (v *Voter) resealAll(ctx context.Context, d *directorypb.Directory, creds *identity.Credentials) error {
-	var values []*directorypb.Resealing_Value
-	for key, secret := range d.Secrets {
-		if creds.Keys.IsSealedForCurrentKey(secret.Sealed) || ctx.Err() != nil {
-			continue
+	add := func(values []*directorypb.Resealing_Value, key, use string, old []byte) []*directorypb.Resealing_Value {
+		if creds.Keys.IsSealedForCurrentKey(old) || ctx.Err() != nil {
+			return values
 		}
-		sealed, err := creds.Keys.Reseal(networkpb.SecretUse(secret.Tenant, secret.Name), secret.Sealed)
+		sealed, err := creds.Keys.Reseal(use, old)
 		if err != nil {
-			v.logger.Warn("a secret stays sealed for an earlier key", "secret", key, "error", err)
-			continue
+			v.logger.Warn("a secret stays sealed for an earlier key", "secret", use, "error", err)
+			return values
 		}
-		values = append(values, &directorypb.Resealing_Value{Key: key, Old: secret.Sealed, Sealed: sealed})
+		return append(values, &directorypb.Resealing_Value{Key: key, Old: old, Sealed: sealed})
 	}
-	for batch := range slices.Chunk(values, maxResealed) {
-		change := &directorypb.Change{Kind: &directorypb.Change_Reseal{Reseal: &directorypb.Resealing{Values: batch}}}
-		if _, err := v.commitDirectory(change); err != nil {
+	var secrets, webhooks []*directorypb.Resealing_Value
+	for key, secret := range d.Secrets {
+		secrets = add(secrets, key, networkpb.SecretUse(secret.Tenant, secret.Name), secret.Sealed)
+	}
+	for id, webhook := range d.Webhooks {
+		webhooks = add(webhooks, id, networkpb.WebhookUse(webhook.Tenant, id), webhook.Sealed)
+	}
+	var batches []*directorypb.Resealing
+	for batch := range slices.Chunk(secrets, maxResealed) {
+		batches = append(batches, &directorypb.Resealing{Values: batch})
+	}
+	for batch := range slices.Chunk(webhooks, maxResealed) {
+		batches = append(batches, &directorypb.Resealing{Webhooks: batch})
+	}
+	for _, batch := range batches {
+		if _, err := v.commitDirectory(&directorypb.Change{Kind: &directorypb.Change_Reseal{Reseal: batch}}); err != nil {
 			return err
 		}
 	}

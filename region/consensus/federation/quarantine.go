@@ -115,6 +115,7 @@ func (s Stopped) Rewind(
 		compare(&effects, "key", without(later.Keys, d.Keys), nil, (*directorypb.Key).GetId)
 		compare(&effects, "tenant", later.Tenants, d.Tenants, (*directorypb.Tenant).GetId)
 		compare(&effects, "secret", later.Secrets, d.Secrets, keyOf)
+		compare(&effects, "webhook", later.Webhooks, d.Webhooks, nameOfWebhook)
 		compare(&effects, "template", later.Templates, d.Templates, (*directorypb.Template).GetId)
 		compare(&effects, "template", later.OwnTemplates, d.OwnTemplates, templateKey)
 		d.KilledKeyIds = later.KilledKeyIds

@@ -168,6 +168,7 @@ func (s *state) applyToSettings(change *directorypb.Change, version uint64) any 
 		Regions:       clone(current.Regions),
 		Templates:     clone(current.Templates),
 		Secrets:       clone(current.Secrets),
+		Webhooks:      clone(current.Webhooks),
 		LeaseStatuses: clone(current.LeaseStatuses),
 
 		KilledKeyIds: current.KilledKeyIds,
@@ -226,6 +227,12 @@ func (s *state) edit(d *directorypb.Directory, change *directorypb.Change) error
 		return updateSecret(d, kind.UpdateSecret)
 	case *directorypb.Change_RemoveSecret:
 		removeSecret(d, kind.RemoveSecret)
+	case *directorypb.Change_AddWebhook:
+		return addWebhook(d, kind.AddWebhook)
+	case *directorypb.Change_UpdateWebhook:
+		return updateWebhook(d, kind.UpdateWebhook)
+	case *directorypb.Change_RemoveWebhook:
+		removeWebhook(d, kind.RemoveWebhook)
 	case *directorypb.Change_PutRegion:
 		return s.putRegion(d, kind.PutRegion)
 	case *directorypb.Change_AddScheduler:

@@ -65,6 +65,7 @@ func eventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "events ID",
 		Short: "Show a sandbox's moves and recoveries",
+		Long:  "Show a sandbox's moves and recoveries. `skerry events ID` shows these and all its other events.",
 		Args:  cobra.ExactArgs(1),
 	}
 	run := func(ctx context.Context, client *skerry.Client, args []string) ([]api.Event, error) {

@@ -10,5 +10,6 @@ func Commands() []*cobra.Command {
 		runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand(),
 		forwardCommand(), sshCommand(), sshConfigCommand(), sshProxyCommand(),
 		workCommand(),
+		lifecycleEventsCommand(), webhooksCommand(),
 	}
 }

@@ -61,8 +61,8 @@ var regionRules = []rule{
 	},
 }
 
-const schedulerLayers = `state placement labels homes term nodes peers leases storage egress volumes builds copies
-	expiry durable timelines lifecycle listing nodesync drain quarantine status leader rpc`
+const schedulerLayers = `eventlog state placement labels homes term nodes peers leases storage egress volumes builds
+	copies expiry durable timelines lifecycle listing webhooks nodesync drain quarantine status leader rpc`
 
 var schedulerRules = slices.Concat(layers("scheduler", schedulerLayers), []rule{
 	{
@@ -75,7 +75,7 @@ var schedulerRules = slices.Concat(layers("scheduler", schedulerLayers), []rule{
 		why: "a drill's fault is in the transport, or the drill would test a flag and not the protocol",
 	},
 	{
-		from: "scheduler/state", never: "region/...", except: "region/consensus/raftlog",
+		from: "scheduler/state scheduler/eventlog", never: "region/...", except: "region/consensus/raftlog",
 		why: "every voter has to make the same of an entry, so the record knows nothing of the world",
 	},
 })
@@ -115,7 +115,7 @@ var gatewayRules = []rule{
 
 const (
 	nodeAgent = `node/reply node/sandboxes node/jobs node/transfer node/starter node/timeline node/capture node/capacity
-	node/proxy`
+	node/proxy node/webhook`
 	// nodeSnapshots are the packages that a sandbox's state passes through.
 	nodeSnapshots = "node/pool node/archive node/cache node/store/..."
 )

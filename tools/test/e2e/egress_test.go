@@ -48,6 +48,8 @@ func TestNetwork(t *testing.T) {
 	w.run("a policy follows its sandbox", testFollows)
 	w.run("clones inherit a policy", testClonesInheritPolicy)
 	w.run("a ceiling", testCeiling)
+	w.run("webhooks", testWebhooks)
+	w.run("webhooks are under the guard", testWebhookGuard)
 	w.run("the log", testEgressLog)
 	w.run("the log in the console", testEgressInTheConsole)
 	w.run("a flood of connections", testFlood)

@@ -108,6 +108,9 @@ func testOwnRoutes(w world) {
 	succeeds("POST /secrets", `{"name": "documented", "value": "a"}`)
 	w.lacks(w.http("GET", "/secrets/documented?includePlaceholder=false", "").body, "${e2b")
 	succeeds("DELETE /secrets/documented", "")
+	succeeds("GET /events"+own, "")
+	succeeds("GET /events/sandboxes?limit=100", "")
+	succeeds("GET /events/webhooks", "")
 
 	end := func() int64 {
 		info, err := w.client.Get(w.Context(), b.SandboxID)

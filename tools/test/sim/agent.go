@@ -117,7 +117,7 @@ func (a *agent) report() *nodepb.Report {
 		Incarnation: a.incarnation, Sequence: a.sequence,
 		MemoryMb: 1 << 16, FreeMemoryMb: 1 << 16, CpuMillis: 4000, FreeCpuMillis: 4000,
 		Sandboxes: uint32(len(n.machines)), CatalogueVersion: n.catalogue, StoreId: n.storeID,
-		Watermark: n.watermark, HasLabels: true, Stopping: a.stopping, ShuttingDown: a.shuttingDown,
+		Watermark: n.watermark, HasLabels: true, Delivers: true, Stopping: a.stopping, ShuttingDown: a.shuttingDown,
 	}
 	if n.catalogue > 0 {
 		report.Templates = map[string]*nodepb.Stock{api.TemplateBase: {Warm: 1, CostMb: 1}}
@@ -144,6 +144,8 @@ func (a *agent) admit(command *nodepb.Command) (finish func() *nodepb.Reply) {
 		return a.place(kind.Place, command.Term)
 	case *nodepb.Command_Job:
 		return a.startJob(kind.Job)
+	case *nodepb.Command_Deliver:
+		return func() *nodepb.Reply { return a.deliver(kind.Deliver) }
 	case *nodepb.Command_Stop:
 		reply = a.stop(kind.Stop, command.Term)
 	case *nodepb.Command_ApplyEgress:

@@ -150,6 +150,7 @@ func (c *client) control(name string, s *sandbox, method, suffix string, body an
 		s.checkGone(a)
 	}
 	if a.ok() && method != http.MethodDelete {
+		c.world.receiver.noteAcknowledged(s.id, name)
 		s.checkAlive(a)
 	}
 	return a

@@ -126,6 +126,7 @@ func (c *client) adopt(s *sandbox, a *answer, info *api.Sandbox, timeout int64) 
 			s.broke(CreateIsOwn, "or its token is also %s's", other)
 		}
 	}
+	c.world.receiver.noteAcknowledged(s.id, "create")
 	s.checkInfo(info)
 	c.live = append(c.live, s)
 }

@@ -37,6 +37,7 @@ func (w *world) awaitOf(sandbox, what string, problem func() string) bool {
 func (c *crowd) converge(d *dice) {
 	w := c.world
 	w.history.noteFault("all faults have healed")
+	w.healed.Store(true)
 	w.await("the drains end", func() string { return w.endDrains(d) })
 	c.eachClient(func(client *client) {
 		client.patient = true

@@ -42,7 +42,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a checkpoint is not taken", file: "scheduler/durable/protect.go",
-		old: "err = p.checkpointer.take(ctx, s, always)", new: "err = nil",
+		old: "err = p.checkpointer.take(ctx, s, asked)", new: "err = nil",
 		breaks: SavedIsKept,
 	},
 	{
@@ -59,6 +59,11 @@ var mutants = []mutant{
 		name: "a name's silent region is taken to have lost it", file: "gateway/names/create.go",
 		old: "httpx.HasStatus(err, http.StatusNotFound)", new: "!httpx.HasStatus(err, http.StatusConflict)",
 		breaks: NameIsOne,
+	},
+	{
+		name: "waiting events are left behind", file: "scheduler/eventlog/queues.go",
+		old: "Waiting: slices.Clone(s.waiting)", new: "Waiting: nil",
+		breaks: EventsArrive,
 	},
 	{
 		name: "a fork forgets its policy", file: "scheduler/lifecycle/fork.go",

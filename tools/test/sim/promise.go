@@ -34,6 +34,9 @@ const (
 	NoWiderNetwork Promise = "a copy has no wider a network than its source"
 	// StaysInItsRegions is checked by the nodes, against skerry.regions.
 	StaysInItsRegions Promise = "a sandbox and its data stay in their regions"
+	// EventsArrive means that a webhook gets a sandbox's create, each acknowledged change of its timeout
+	// or policy, and its end, and that it gets all the sandbox's events in order.
+	EventsArrive Promise = "events arrive at least once, and in order"
 	// NothingHangs means that every call is answered within hangLimit.
 	NothingHangs Promise = "nothing hangs"
 	// RefusalHasCause means that every refusal has a message, and none is an internal error.

@@ -77,6 +77,7 @@ func simulate(t *testing.T, opts Options, script func(*crowd, *dice)) (result Re
 
 // live goes through the phases of a run.
 func (w *world) live(crowd *crowd, d *dice, faults int) {
+	crowd.subscribe(d.split())
 	ctx, stop := context.WithCancel(context.Background())
 	var working sync.WaitGroup
 	for range clientCount {
@@ -99,6 +100,7 @@ func (w *world) live(crowd *crowd, d *dice, faults int) {
 	working.Wait()
 	if !w.history.isBroken() {
 		crowd.converge(d.split())
+		crowd.checkEvents(d.split())
 	}
 }
 

@@ -43,6 +43,8 @@ var leastInFullRun = Counts{
 	"forced failovers":             4,
 	"rewinds that lost work":       200,
 	"sandboxes expired":            80,
+	"webhook: failover":            500,
+	"webhook: move":                300,
 }
 
 func TestSimulation(t *testing.T) {

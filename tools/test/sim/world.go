@@ -56,6 +56,7 @@ type world struct {
 	history    *history
 	truth      truth
 	ambushes   ambushes
+	receiver   receiver
 	federation *raftGroup
 	voters     []*directorypb.Member
 	regions    []*region
@@ -68,6 +69,8 @@ type world struct {
 	model sync.Mutex
 	// harsh is set from the first fault that is more than a restart or an orderly reboot.
 	harsh atomic.Bool
+	// healed is set once the last fault has.
+	healed atomic.Bool
 }
 
 type region struct {
@@ -90,8 +93,9 @@ type schedulerHost struct {
 func newWorld(dir string, keys *Keys, d *dice) (*world, error) {
 	w := &world{
 		dir: dir, keys: keys, byAddress: map[string]*process{}, truth: truth{sandboxes: map[string]facts{}},
-		net:     &network{dice: d, eased: make(chan struct{})},
-		history: &history{began: time.Now(), counts: Counts{}},
+		net:      &network{dice: d, eased: make(chan struct{})},
+		history:  &history{began: time.Now(), counts: Counts{}},
+		receiver: receiver{accepted: map[string][]api.LifecycleEvent{}, owed: map[string]Counts{}},
 	}
 	w.federation = newRaftGroup(w, "the federation", &directorypb.Change{})
 	for _, site := range sites {
