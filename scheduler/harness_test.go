@@ -175,6 +175,8 @@ type node struct {
 	catalogue uint64
 	sequence  uint64
 	storeID   string
+	// incarnation changes when its agent restarts.
+	incarnation uint64
 	// silent has it neither gossip nor answer.
 	silent    bool
 	watermark int64
@@ -229,6 +231,7 @@ func (n *node) report() *nodepb.Report {
 	n.sequence++
 	report := &nodepb.Report{Node: n.name, StoreId: n.storeID, Sequence: n.sequence, MemoryMb: 1000, FreeMemoryMb: 1000,
 		CatalogueVersion: n.catalogue}
+	report.Incarnation = n.incarnation
 	report.Watermark = n.watermark
 	report.HasLabels = !n.firstRelease
 	report.ToPause = n.toPause

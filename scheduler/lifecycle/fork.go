@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -34,6 +36,7 @@ type Forker struct {
 	pins      *storage.Pins
 	creator   *Creator
 	pauser    *Pauser
+	killer    *Killer
 	confirmer *Confirmer
 	timelines *timelines.Service
 	newID     func() string
@@ -60,6 +63,18 @@ type Child struct {
 // Fork captures a sandbox once, and creates the children side by side. A repeat makes new ones,
 // and those of the first try are never confirmed.
 func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Child, error) {
+	children, err := f.attempt(ctx, req)
+	if errors.Is(err, errCaptureLost) {
+		return f.attempt(ctx, req)
+	}
+	return children, err
+}
+
+// errCaptureLost means that a node's agent has ended with a fresh capture, which was only in its cache.
+// It may have been killed, or have waited for the fork for as long as it can.
+var errCaptureLost = failure.Errorf(failure.Unavailable, "the sandbox's node restarted during the fork; try again")
+
+func (f *Forker) attempt(ctx context.Context, req *schedulerpb.ForkRequest) ([]Child, error) {
 	s, err := f.find(req)
 	if err != nil {
 		return nil, err
@@ -68,6 +83,7 @@ func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Chil
 	if req.Count < 1 || req.Count > api.MaxForks {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))
 	}
+	agent := f.nodes.Fleet.Node(s.Node).Report.GetIncarnation()
 	source, rewind, err := f.capture(ctx, s, req.Step)
 	if err != nil {
 		return nil, err
@@ -101,7 +117,23 @@ func (f *Forker) Fork(ctx context.Context, req *schedulerpb.ForkRequest) ([]Chil
 		defer unlock()
 		defer f.confirmer.restartWait(c.req.Id)
 	}
-	return f.startAll(ctx, creations)
+	children, err := f.startAll(ctx, creations)
+	hasFailed := slices.ContainsFunc(children, func(c Child) bool { return c.Err != nil })
+	if hasFailed && source.Fresh && f.nodes.Fleet.Node(s.Node).Report.GetIncarnation() != agent {
+		f.killStarted(ctx, children)
+		return nil, errCaptureLost
+	}
+	return children, err
+}
+
+// killStarted is for the children of a capture that their siblings cannot have. All start from the same moment.
+func (f *Forker) killStarted(ctx context.Context, children []Child) {
+	term.ForEach(children, func(_ int, c Child) {
+		if c.Err == nil {
+			// If this fails, it is removed for never being confirmed.
+			_ = f.killer.Kill(ctx, &schedulerpb.Ref{Tenant: c.Sandbox.Tenant, Id: c.Sandbox.Id})
+		}
+	})
 }
 
 // find also takes a sandbox that has ended, if the fork is from a step of its timeline.

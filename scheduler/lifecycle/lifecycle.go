@@ -94,11 +94,12 @@ func New(d Deps) *Service {
 		term: t, nodes: d.Nodes, lease: d.Lease, store: d.Store, saver: d.Saver, replacer: d.Replacer,
 		durability: d.Durability, volumes: d.Volumes, timelines: d.Timelines,
 	}
+	killer := &Killer{term: t, nodes: d.Nodes, tombstones: d.Tombstones, timelines: d.Timelines}
 	return &Service{
 		Confirmer: confirmer,
 		Creator:   creator,
 		Forker: &Forker{
-			term: t, nodes: d.Nodes, lease: d.Lease, pins: d.Store.Pins,
+			term: t, nodes: d.Nodes, lease: d.Lease, pins: d.Store.Pins, killer: killer,
 			creator: creator, pauser: pauser, confirmer: confirmer, timelines: d.Timelines, newID: d.NewID,
 		},
 		Pauser:    pauser,
@@ -106,7 +107,7 @@ func New(d Deps) *Service {
 		Editor: &Editor{
 			term: t, lease: d.Lease, egress: d.Egress, durability: d.Durability, maxRetention: d.Saver.MaxRetention,
 		},
-		Killer: &Killer{term: t, nodes: d.Nodes, tombstones: d.Tombstones, timelines: d.Timelines},
+		Killer: killer,
 		Names:  &NameSweeper{term: t, records: d.Names},
 	}
 }
