@@ -48,6 +48,12 @@ func TestUsersAddedLaterAreFound(t *testing.T) {
 	d.equal(d.start(d.as("late"), shell("id -u; pwd")).wait().stdout, "54399\n/\n")
 }
 
+func TestACommandRunsOnceItsDefaultDirectoryIsGone(t *testing.T) {
+	d := newDaemon(t)
+	d.check(os.Remove(d.home))
+	d.equal(d.run("pwd").stdout, "/\n")
+}
+
 func TestBadStarts(t *testing.T) {
 	d := newDaemon(t)
 	d.put("plain", "not a program")

@@ -64,8 +64,14 @@ func describe(config *processpb.Config, user account.User, sandboxEnv map[string
 	if slices.ContainsFunc(cmd.Args, func(arg string) bool { return strings.Contains(arg, "\x00") }) {
 		return nil, invalid("the command contains a NUL character")
 	}
-	if info, err := os.Stat(cmd.Dir); err != nil || !info.IsDir() {
+	switch {
+	case isDirectory(cmd.Dir):
+	case config.GetCwd() != "":
 		return nil, invalid("cwd %q does not exist or is not a directory", cmd.Dir)
+	case isDirectory(user.Home): // an earlier command has removed the default
+		cmd.Dir = user.Home
+	default:
+		cmd.Dir = "/"
 	}
 	for _, env := range []map[string]string{sandboxEnv, config.GetEnvs()} {
 		for name, value := range env {
@@ -74,6 +80,11 @@ func describe(config *processpb.Config, user account.User, sandboxEnv map[string
 	}
 	cmd.Path, err = lookPath(program, cmd.Env)
 	return cmd, err
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // orPlainShell lets the SDKs, which run everything with bash, use an image that lacks it.

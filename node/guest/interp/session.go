@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 )
@@ -123,9 +124,13 @@ func (s *session) currentKernel() (*kernel, error) {
 		return nil, s.closed
 	}
 	if s.kernel == nil {
-		k, err := startKernel(s.config, s.language, s.cwd, s.sandboxEnv(), &s.queue)
+		cwd := s.cwd
+		if info, err := os.Stat(cwd); cwd == s.config.User.Home && (err != nil || !info.IsDir()) {
+			cwd = "/" // the default has been removed
+		}
+		k, err := startKernel(s.config, s.language, cwd, s.sandboxEnv(), &s.queue)
 		if err != nil {
-			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.displayName, s.cwd, err)
+			return nil, fmt.Errorf("cannot start %s in %s: %w", s.language.displayName, cwd, err)
 		}
 		s.kernel = k
 	}
