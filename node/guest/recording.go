@@ -29,14 +29,14 @@ func (r *recording) Begin(context.Context, *guestpb.BeginRequest) (*guestpb.Begi
 }
 
 func (r *recording) Collect(
-	_ context.Context, req *guestpb.CollectRequest, stream *connect.ServerStream[guestpb.CollectResponse],
+	ctx context.Context, req *guestpb.CollectRequest, stream *connect.ServerStream[guestpb.CollectResponse],
 ) error {
 	if len(req.GetSecrets()) > 0 {
 		r.mu.Lock()
 		r.secrets = guestpb.LatestSecrets(slices.Concat(r.secrets, req.GetSecrets()))
 		r.mu.Unlock()
 	}
-	return r.edits.Collect(stream.Send)
+	return r.edits.Collect(ctx, stream.Send)
 }
 
 func (r *recording) Peek(_ context.Context, req *guestpb.PeekRequest) (*guestpb.PeekResponse, error) {

@@ -27,7 +27,7 @@ import (
 
 const (
 	// guestTimeout is how long a guest has to list its changes, which may be those of a large install.
-	guestTimeout = time.Minute
+	guestTimeout = 2 * time.Minute
 	// maxGuestMessage is more than two versions of a file, or all that is kept of a command's output.
 	maxGuestMessage = 4 << 20
 	// settleWait is how long a reader of the timeline waits for steps that are about to be added.

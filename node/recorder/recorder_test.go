@@ -81,7 +81,8 @@ func TestACellIsAStep(t *testing.T) {
 	s.post("/execute", "application/json", `{"code": "g()"}`)
 	s.expect(`cell failed "f()" "a\n" exit 1`, `cell interrupted "g()" "a\n" changed /answer`)
 	step := s.step(1)
-	if got := fmt.Sprint(step.Results, step.Error, step.Variables, step.Language); got != "[42 [png]]ValueError: no\nline 1[B]js" {
+	got := fmt.Sprint(step.Results, step.Error, step.Variables, step.Language)
+	if got != "[42 [png]]ValueError: no\nline 1[B]js" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -201,8 +202,9 @@ func TestStreamedInputIsAStep(t *testing.T) {
 	s.check(input.Send(&processpb.StreamInputRequest{Kind: &processpb.StreamInputRequest_Start_{
 		Start: &processpb.StreamInputRequest_Start{Process: byPID(pid)},
 	}}))
+	text := &processpb.Input{To: &processpb.Input_Stdin{Stdin: []byte("abc")}}
 	s.check(input.Send(&processpb.StreamInputRequest{Kind: &processpb.StreamInputRequest_Data_{
-		Data: &processpb.StreamInputRequest_Data{Input: &processpb.Input{To: &processpb.Input_Stdin{Stdin: []byte("abc")}}},
+		Data: &processpb.StreamInputRequest_Data{Input: text},
 	}}))
 	_, err = input.CloseAndReceive()
 	s.check(err)
@@ -245,7 +247,8 @@ func TestAnExcerptKeepsBothEndsHoweverItIsSplit(t *testing.T) {
 	for i := range 50_000 {
 		text = fmt.Appendln(text, i)
 	}
-	want := fmt.Sprintf("%s\n[%d bytes left out]\n%s", text[:excerptEnd], len(text)-2*excerptEnd, text[len(text)-excerptEnd:])
+	want := fmt.Sprintf("%s\n[%d bytes left out]\n%s",
+		text[:excerptEnd], len(text)-2*excerptEnd, text[len(text)-excerptEnd:])
 	for _, size := range []int{1, 1000, excerptEnd + 1, len(text)} {
 		var e excerpt
 		for part := range slices.Chunk(text, size) {

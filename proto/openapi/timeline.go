@@ -41,6 +41,21 @@ func init() {
 			ReplyHeaders: placed,
 		},
 	)
+	explain[api.TimelineStep]("parent", "The step whose state this one went on from.")
+	explain[api.TimelineStep]("kind", "What was called. An exit is the end of a command that a step left running.",
+		api.StepCell, api.StepCommand, api.StepTerminal, api.StepInput, api.StepExit,
+		api.StepWrite, api.StepMakeDir, api.StepMove, api.StepRemove)
+	explain[api.TimelineStep]("status", "How the call stood when the step ended.",
+		api.StepOK, api.StepFailed, api.StepRunning, api.StepInterrupted)
+	explain[api.TimelineStep]("input", "A cell's code, a command line, what was typed, or paths. Secrets are masked.")
+	explain[api.TimelineStep]("exitCode", "A command's. Any other call has 0, or 1 if it failed.")
+	explain[api.TimelineStep]("fileCount", "Also counts the changed files that the list has no room for.")
+	explain[api.TimelineStep]("overlaps", "The earlier steps that ended while this call ran.")
+	explain[api.TimelineStep]("running", "The start of the input of all else that ran when this step ended.")
+	explain[api.TimelineStep]("truncated", "The fields that were cut at a bound, or diff.")
+	explain[api.StepFile]("change", "What became of it.", api.Added, api.Changed, api.Removed, api.Renamed)
+	explain[api.StepFile]("omitted", "Why the step's diff lacks its contents.",
+		api.OmittedBinary, api.OmittedTooLarge, api.OmittedInGit, api.OmittedDiffFull, api.OmittedNotKept)
 	explain[api.Rewind]("step", "A step that has a checkpoint, or 0 for the state before the first.")
 	explain[api.Fork]("step", "A step of its timeline to start from, as in a rewind. The sandbox may have ended.")
 }

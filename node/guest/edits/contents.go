@@ -31,7 +31,7 @@ func (p *pass) addFile(path string, e *entry) {
 
 func (p *pass) removeFile(path string, e *entry) {
 	before := contents{omitted: api.OmittedDiffFull}
-	if p.report.hasRoom(e.size) || whyUnread(path, e) != "" {
+	if p.report.hasRoom(e.size) && p.hasTime() || whyUnread(path, e) != "" {
 		before = p.readOld(path, e)
 	}
 	p.reportFile(path, e, before, nil, contents{})
@@ -139,7 +139,8 @@ func (p *pass) readNew(path string, e *entry, mustCompare bool) contents {
 	if why := whyUnread(path, e); why != "" || !e.hasContents() {
 		return contents{omitted: why}
 	}
-	if !mustCompare && !p.report.hasRoom(e.size) && !p.spool.hasRoom(int(e.size), isInstalled(path)) {
+	hasRoom := p.report.hasRoom(e.size) || p.spool.hasRoom(int(e.size), isInstalled(path))
+	if !mustCompare && (!hasRoom || !p.hasTime()) {
 		return contents{omitted: api.OmittedDiffFull}
 	}
 	return p.read(p.root, path, e, newBuffer)

@@ -10,10 +10,12 @@ package edits
 
 import (
 	"cmp"
+	"context"
 	"hash/maphash"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +26,10 @@ import (
 type Tracker struct {
 	rootPath    string
 	root, image int // descriptors
+
+	// readFor is how long a pass reads the files that it need not compare. A call waits for it, so after
+	// that it only lists them, which takes a fifth of the system calls.
+	readFor time.Duration
 
 	mu      sync.Mutex
 	top     *directory // nil until it is started
@@ -40,7 +46,7 @@ type Tracker struct {
 
 // New tracks the overlay at rootPath. root is a descriptor of that, and image one of its lower layer.
 func New(rootPath string, root, image int) *Tracker {
-	return &Tracker{rootPath: rootPath, root: root, image: image}
+	return &Tracker{rootPath: rootPath, root: root, image: image, readFor: 10 * time.Second}
 }
 
 // Start notes the files as they are, unless it has been called before.
@@ -63,7 +69,7 @@ func (t *Tracker) start() {
 	t.unwatched = map[*directory]bool{}
 	t.merged = map[*directory]bool{}
 
-	p := &pass{Tracker: t, report: &report{}}
+	p := t.newPass(&report{})
 	t.top = p.fromImage(".")
 	p.watch(t.top)
 	p.checkAll(t.top)
@@ -71,11 +77,14 @@ func (t *Tracker) start() {
 }
 
 // Collect sends what has changed since it was last called. If send fails, those changes are not sent again.
-func (t *Tracker) Collect(send func(*guestpb.CollectResponse) error) error {
+func (t *Tracker) Collect(ctx context.Context, send func(*guestpb.CollectResponse) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if err := ctx.Err(); err != nil { // it has waited for a long pass, and leaves the changes to the next
+		return err
+	}
 	t.start()
-	p := &pass{Tracker: t, report: newReport(send)}
+	p := t.newPass(newReport(send))
 	work := p.takeWork()
 	// A directory comes before those under it, which may have gone with it.
 	byPath := func(a, b *directory) int { return cmp.Compare(len(a.prefix), len(b.prefix)) }

@@ -2,12 +2,14 @@ package edits
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +32,10 @@ type root struct {
 func newRoot(t *testing.T) *root {
 	need.Root(t)
 	r := &root{T: t, dir: t.TempDir()}
-	r.tools = map[string]string{"git": need.Program(t, "git") + " apply --whitespace=nowarn", "patch": need.Program(t, "patch") + " -fsp1"}
+	r.tools = map[string]string{
+		"git":   need.Program(t, "git") + " apply --whitespace=nowarn",
+		"patch": need.Program(t, "patch") + " -fsp1",
+	}
 	if err := unix.Mount("tmpfs", r.dir, "tmpfs", 0, "size=100m"); err != nil {
 		t.Fatal(err)
 	}
@@ -47,6 +52,7 @@ func newRoot(t *testing.T) *root {
 		return int(f.Fd())
 	}
 	r.tracker = New(r.dir+"/root", open("root"), open("image"))
+	r.tracker.readFor = time.Hour
 	return r
 }
 
@@ -68,13 +74,14 @@ func (r *root) step(script string) (patch.Patch, string) {
 	r.Helper()
 	r.run("root", script, nil)
 	var edits patch.Edits
-	if err := r.tracker.Collect(edits.Add); err != nil {
+	if err := r.tracker.Collect(r.Context(), edits.Add); err != nil {
 		r.Fatal(err)
 	}
 	p := patch.New(&edits, new(mask.Set).Masker())
 	var files []string
 	for _, f := range p.Files {
-		files = append(files, strings.Join(strings.Fields(fmt.Sprint(f.Change, " ", f.From, " ", f.Path, " ", f.Omitted)), " "))
+		words := strings.Fields(fmt.Sprintln(f.Change, f.From, f.Path, f.Omitted))
+		files = append(files, strings.Join(words, " "))
 	}
 	return p, strings.Join(files, ", ")
 }
@@ -91,7 +98,7 @@ func TestDiffsReproduceTheFiles(t *testing.T) {
 		{"sed -i s/two/TWO/ home/a; sed -i s/50/fifty/ etc/conf", "changed /etc/conf, changed /home/a"},
 		{"echo deeper >>usr/deep/er/file", "changed /usr/deep/er/file"},
 		{"touch etc/same; echo same >etc/same; echo x >home/temp; rm home/temp", ""},
-		{"touch -r home/a home/time; printf 'ONE\\nTWO\\n' 1<>home/a; touch -r home/time home/a; rm home/time", "changed /home/a"},
+		{"touch -r home/a t; printf 'ONE\\nTWO\\n' 1<>home/a; touch -r t home/a; rm t", "changed /home/a"},
 		{"rm etc/gone home/empty", "removed /etc/gone, removed /home/empty"},
 		{"printf 'no end' >home/b; printf 'a\\r\\nb\\r\\n' >home/crlf", "added /home/b, added /home/crlf"},
 		{"printf ' yet' >>home/b; printf 'c\\r\\n\\xe9\\r' >>home/crlf", "changed /home/b, changed /home/crlf"},
@@ -109,7 +116,8 @@ func TestDiffsReproduceTheFiles(t *testing.T) {
 		{"echo linked >>etc/hard", "changed /etc/hard, changed /home/c"},
 		{": >home/d", "changed /home/d"},
 		{"printf -- '-- a/x\\n++ b/x\\n\\\\ No\\n' >home/d", "changed /home/d"},
-		{`echo 1 >"home/a b"; echo 2 >$'home/"\\\n\t\xff'; echo 3 >home/é`, `added /home/"\ ` + "\uFFFD, added /home/a b, added /home/é"},
+		{`echo 1 >"home/a b"; echo 3 >home/é`, "added /home/a b, added /home/é"},
+		{`echo 2 >$'home/"\\\n\t\xff'`, `added /home/"\ ` + "\uFFFD"},
 		{`mv "home/a b" "home/c d"; rm home/'"'*`, `removed /home/"\ ` + "\uFFFD, renamed /home/a b /home/c d"},
 		{"rm -r usr", "removed /usr, removed /usr/deep, removed /usr/deep/er, removed /usr/deep/er/file"},
 	} {
@@ -161,13 +169,36 @@ func TestFilesWithoutTextAreListed(t *testing.T) {
 func TestInstalledFilesLeaveRoomInTheSpool(t *testing.T) {
 	r := newRoot(t)
 	r.tracker.Start()
-	p, _ := r.step("mkdir -p a/node_modules z; for i in {10..29}; do seq $i 140000 >a/node_modules/$i; done; echo 1 >z/mine")
+	p, _ := r.step(`mkdir -p a/node_modules z; echo 1 >z/mine
+		for i in {10..29}; do seq $i 140000 >a/node_modules/$i; done`)
 	if !p.IsCut || !bytes.Contains(p.Text, []byte("+++ b/z/mine\n")) {
 		t.Errorf("cut %v, with %v", p.IsCut, p.Files)
 	}
 	_, got := r.step("echo 2 | tee -a z/mine a/node_modules/{10,29}")
 	if want := "changed /a/node_modules/10, changed /a/node_modules/29 not-kept, changed /z/mine"; got != want {
 		t.Errorf(" got %s\nwant %s", got, want)
+	}
+}
+
+func TestAPassThatIsOutOfTimeStillListsAll(t *testing.T) {
+	r := newRoot(t)
+	r.tracker.Start()
+	r.tracker.readFor = 0
+	p, got := r.step("echo 1 >home/a; echo 1 >>etc/conf; rm etc/gone")
+	if want := "changed /etc/conf, removed /etc/gone diff-full, added /home/a diff-full"; got != want || !p.IsCut {
+		t.Errorf(" got %s\nwant %s", got, want)
+	}
+}
+
+func TestChangesWaitForACallerThatIsThere(t *testing.T) {
+	r := newRoot(t)
+	r.tracker.Start()
+	r.run("root", "echo 1 >home/a", nil)
+	left, leave := context.WithCancel(t.Context())
+	leave()
+	err := r.tracker.Collect(left, new(patch.Edits).Add)
+	if _, got := r.step("true"); err == nil || got != "added /home/a" {
+		t.Errorf("got %v, and then %s", err, got)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,7 @@ var errTooMany = fmt.Errorf("the directories that have been written to have over
 type pass struct {
 	*Tracker
 	report *report
+	began  time.Time
 	err    error // why the report may lack something
 
 	// later has the checks of installed files, which wait until isLate.
@@ -31,6 +33,10 @@ type pass struct {
 	// buffers hold a file's old contents and its new ones.
 	buffers [2][]byte
 }
+
+func (t *Tracker) newPass(r *report) *pass { return &pass{Tracker: t, report: r, began: time.Now()} }
+
+func (p *pass) hasTime() bool { return time.Since(p.began) < p.readFor }
 
 func (p *pass) finish() {
 	p.isLate = true
