@@ -85,15 +85,15 @@ type Exchange interface {
 
 // readers make an Exchange of a request. They may replace its body with one that reads the same.
 var readers = map[string]func(*Recorder, *request) (Exchange, error){
-	"/files":                                (*Recorder).readUpload,
-	filesystempb.FilesystemMakeDirProcedure: (*Recorder).readMakeDir,
-	filesystempb.FilesystemMoveProcedure:    (*Recorder).readMove,
-	filesystempb.FilesystemRemoveProcedure:  (*Recorder).readRemove,
-	processpb.ProcessStartProcedure:         (*Recorder).readStart,
-	processpb.ProcessConnectProcedure:       (*Recorder).readConnect,
-	processpb.ProcessSendSignalProcedure:    (*Recorder).readSignal,
-	processpb.ProcessSendInputProcedure:     (*Recorder).readInput,
-	processpb.ProcessStreamInputProcedure:   (*Recorder).readInputStream,
+	"/files":                                readUpload,
+	filesystempb.FilesystemMakeDirProcedure: readMakeDir,
+	filesystempb.FilesystemMoveProcedure:    readMove,
+	filesystempb.FilesystemRemoveProcedure:  readRemove,
+	processpb.ProcessStartProcedure:         readStart,
+	processpb.ProcessConnectProcedure:       readConnect,
+	processpb.ProcessSendSignalProcedure:    readSignal,
+	processpb.ProcessSendInputProcedure:     readInput,
+	processpb.ProcessStreamInputProcedure:   readInputStream,
 }
 
 // unrecorded is the Exchange of a request that is no step: it changes nothing, or the guest cannot read it either.
@@ -106,7 +106,7 @@ func (unrecorded) Answered(*http.Response, error) {}
 func (r *Recorder) Begin(req *http.Request, tokens []string) (Exchange, error) {
 	read := readers[req.URL.Path]
 	if api.IsCell(req.URL.Path) {
-		read = (*Recorder).readCell
+		read = readCell
 	}
 	if read == nil || req.Method != http.MethodPost {
 		return unrecorded{}, nil

@@ -15,7 +15,7 @@ const maxLineBytes = 33 << 20
 // resultFormats are those of a result that are named if it has no text.
 var resultFormats = []string{"png", "jpeg", "svg", "pdf", "html", "markdown", "latex", "json", "javascript"}
 
-func (r *Recorder) readCell(req *request) (Exchange, error) {
+func readCell(r *Recorder, req *request) (Exchange, error) {
 	body, err := req.readAll()
 	if err != nil {
 		return nil, err

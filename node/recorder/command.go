@@ -80,7 +80,7 @@ func (r *Recorder) find(selector *processpb.Selector) *command {
 	return r.commands[selector.GetPid()]
 }
 
-func (r *Recorder) readStart(req *request) (Exchange, error) {
+func readStart(r *Recorder, req *request) (Exchange, error) {
 	var message processpb.StartRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err
@@ -219,7 +219,7 @@ type laterExchange struct {
 	isKill   bool
 }
 
-func (r *Recorder) readConnect(req *request) (Exchange, error) {
+func readConnect(r *Recorder, req *request) (Exchange, error) {
 	var message processpb.ConnectRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err
@@ -227,7 +227,7 @@ func (r *Recorder) readConnect(req *request) (Exchange, error) {
 	return r.about(req, message.Process, false)
 }
 
-func (r *Recorder) readSignal(req *request) (Exchange, error) {
+func readSignal(r *Recorder, req *request) (Exchange, error) {
 	var message processpb.SendSignalRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err

@@ -17,7 +17,7 @@ const (
 )
 
 // readUpload leaves the body alone. The answer names the files, and the diff has their contents.
-func (r *Recorder) readUpload(req *request) (Exchange, error) {
+func readUpload(r *Recorder, req *request) (Exchange, error) {
 	query := req.URL.Query()
 	if path := query.Get("path"); strings.HasPrefix(path, markerPrefix) && strings.Count(path, "/") == 3 {
 		return unrecorded{}, nil
@@ -27,7 +27,7 @@ func (r *Recorder) readUpload(req *request) (Exchange, error) {
 	return fileExchange{c}, r.enter(req, c)
 }
 
-func (r *Recorder) readMakeDir(req *request) (Exchange, error) {
+func readMakeDir(r *Recorder, req *request) (Exchange, error) {
 	var message filesystempb.MakeDirRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err
@@ -36,7 +36,7 @@ func (r *Recorder) readMakeDir(req *request) (Exchange, error) {
 	return fileExchange{c}, r.enter(req, c)
 }
 
-func (r *Recorder) readMove(req *request) (Exchange, error) {
+func readMove(r *Recorder, req *request) (Exchange, error) {
 	var message filesystempb.MoveRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err
@@ -45,7 +45,7 @@ func (r *Recorder) readMove(req *request) (Exchange, error) {
 	return fileExchange{c}, r.enter(req, c)
 }
 
-func (r *Recorder) readRemove(req *request) (Exchange, error) {
+func readRemove(r *Recorder, req *request) (Exchange, error) {
 	var message filesystempb.RemoveRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err

@@ -19,7 +19,7 @@ const (
 	maxInputTime = 30 * time.Second
 )
 
-func (r *Recorder) readInput(req *request) (Exchange, error) {
+func readInput(r *Recorder, req *request) (Exchange, error) {
 	var message processpb.SendInputRequest
 	if ok, err := req.readMessage(&message); !ok {
 		return unrecorded{}, err
@@ -40,7 +40,7 @@ func (e inputExchange) Answered(resp *http.Response, err error) {
 	}
 }
 
-func (r *Recorder) readInputStream(req *request) (Exchange, error) {
+func readInputStream(r *Recorder, req *request) (Exchange, error) {
 	if req.Body == nil {
 		return unrecorded{}, nil
 	}

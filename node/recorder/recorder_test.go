@@ -153,7 +153,8 @@ func TestACommandIsFollowedWithoutItsClientAndAcrossCopies(t *testing.T) {
 	again, err := s.process().Connect(t.Context(), &processpb.ConnectRequest{Process: byPID(pid)})
 	s.check(err)
 	defer again.Close()
-	if again.Receive(); !again.Receive() || string(again.Msg().Event.GetData().GetStdout()) != "late\n" {
+	again.Receive() // its start
+	if !again.Receive() || string(again.Msg().Event.GetData().GetStdout()) != "late\n" {
 		t.Errorf("the timeline has taken the client's output: %v", again.Msg())
 	}
 }

@@ -73,7 +73,8 @@ func (p *pass) reportFile(path string, old *entry, before contents, now *entry, 
 			return nil
 		}
 		v := p.describe(e)
-		if v.Omitted = omitted; omitted == "" {
+		v.Omitted = omitted
+		if omitted == "" {
 			v.Contents = bytes.Clone(text)
 		}
 		return v
@@ -156,7 +157,8 @@ func (p *pass) read(dir int, path string, e *entry, buffer int) contents {
 	text = text[:n]
 	e.size = int64(n)
 	e.checksum = maphash.Bytes(p.seed, text) | 1
-	if e.isBinary = bytes.IndexByte(text, 0) >= 0; e.isBinary {
+	e.isBinary = bytes.IndexByte(text, 0) >= 0
+	if e.isBinary {
 		return contents{omitted: api.OmittedBinary}
 	}
 	return contents{text: text}

@@ -98,17 +98,23 @@ func pairRenames(edits []*guestpb.Edit) []*change {
 			continue
 		}
 		for _, key := range keysOf(c, c.after) {
-			for ; c.before == nil && len(removed[key]) > 0; removed[key] = removed[key][1:] {
-				if source := removed[key][0]; !taken[source] && !differ(source.before, c.after) {
-					taken[source] = true
-					c.from = source.from
-					c.before = source.before
-					c.sameContents = true
-				}
-			}
+			removed[key] = c.takeSource(removed[key], taken)
 		}
 	}
 	return slices.DeleteFunc(changes, func(c *change) bool { return taken[c] })
+}
+
+// takeSource makes an addition the rename of the first of some removals that fits, and returns those after it.
+func (c *change) takeSource(removals []*change, taken map[*change]bool) []*change {
+	for ; c.before == nil && len(removals) > 0; removals = removals[1:] {
+		if source := removals[0]; !taken[source] && !differ(source.before, c.after) {
+			taken[source] = true
+			c.from = source.from
+			c.before = source.before
+			c.sameContents = true
+		}
+	}
+	return removals
 }
 
 func differ(a, b *guestpb.Version) bool {
