@@ -111,7 +111,7 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 		commands = fmt.Appendf(commands, "%s=%s ", name, quoteForBash(value))
 	}
 	commands = append(commands, `\. /proc/self/fd/253 </dev/null >&252 2>&254 252>&- 254>&-`...)
-	status, err := d.run(ctx, req.Cell.Count, commands, out)
+	status, err := d.run(ctx, req.Cell, commands, out)
 	if err == nil && status != "0" {
 		out.line(errorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
 	}
@@ -153,14 +153,18 @@ func (d bashDriver) writeScript(code string) error {
 }
 
 // run sends a cell's commands, and returns its exit status.
-func (d bashDriver) run(ctx context.Context, count int, commands []byte, out sink) (string, error) {
+func (d bashDriver) run(ctx context.Context, c *cell, commands []byte, out sink) (string, error) {
 	// This is a line of its own, which is read however the cell's line has ended.
-	end := fmt.Appendf(nil, "\n__skerry_end__ %d\n", count)
-	before := listProcesses()
+	end := fmt.Appendf(nil, "\n__skerry_end__ %d\n", c.Count)
+	// The shell starts nothing between cells, so the list from the end of the last one will do.
+	c.before, c.maySpawn = d.kernel.processes, true
+	if c.before == nil {
+		c.before = listProcesses()
+	}
 	begin, stop := d.kernel.interruptOnceBegun(ctx, func(attempt int) {
 		// Errors here mean that the kernel has ended, which its reader reports.
 		_ = unix.Kill(d.kernel.pid, bashInterrupt)
-		interruptNewChildren(d.kernel.pid, before, attempt)
+		interruptNewChildren(d.kernel.pid, c.before, attempt)
 		// A late interrupt may hit the first end. It cannot get past this one.
 		_ = d.send(end)
 	})
@@ -170,10 +174,10 @@ func (d bashDriver) run(ctx context.Context, count int, commands []byte, out sin
 	}
 	for { // past the spare ends of an interrupted cell
 		report, err := d.relay(out)
-		if status, ended := strings.CutPrefix(report, fmt.Sprintf("end %d ", count)); ended || err != nil {
+		if status, ended := strings.CutPrefix(report, fmt.Sprintf("end %d ", c.Count)); ended || err != nil {
 			return status, err
 		}
-		if report == fmt.Sprint("begin ", count) {
+		if report == fmt.Sprint("begin ", c.Count) {
 			begin()
 		}
 	}

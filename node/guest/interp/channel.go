@@ -24,8 +24,8 @@ const (
 //	line JSON    pass this to the client
 //	show JSON    the same, then reply "shown"
 //
-// and one "done". It starts by saying "done PID". Stdout and stderr are plain
-// pipes, which the daemon empties before it acts on a message.
+// and one "done", which after a cell may have a cellReport. It starts by saying "done PID".
+// Stdout and stderr are plain pipes, which the daemon empties before it acts on a message.
 type channel struct {
 	kernel   *kernel
 	socket   *os.File

@@ -16,7 +16,8 @@ type dialect struct {
 	setEnv, saveEnv func(map[string]string) string
 	restoreEnv      string // undoes all since saveEnv, to the variables that it named
 	reseed          string
-	seeding         string // a cell with this text in it has chosen its own seed
+	seeding         string   // a cell with this text in it has chosen its own seed
+	threading       []string // a cell with any of these in its text may start threads
 	// showsOwnOutput is set if the process's stdout and stderr belong to its cells.
 	// Most kernels put their logs there, or a copy of what they publish.
 	showsOwnOutput bool
@@ -73,8 +74,9 @@ func dialectOf(language string) dialect {
 			},
 			restoreEnv: `(lambda env, saved: [env.pop(name, None) if value is None else env.update({name: value})
 				for name, value in saved.items()])(__import__('os').environ, __skerry_env__); del __skerry_env__`,
-			setup:  fmt.Sprintf(loadRandomness, randomnessSource),
-			reseed: "__import__('skerry_randomness').generators.reseed()",
+			threading: []string{".start(", ".submit("},
+			setup:     fmt.Sprintf(loadRandomness, randomnessSource),
+			reseed:    "__import__('skerry_randomness').generators.reseed()",
 		}
 	}
 	return dialect{}

@@ -68,8 +68,10 @@ func javaDialect() dialect {
 			names, _ := quoteJavaEnv(env)
 			return fmt.Sprintf(javaSaveEnv, names)
 		},
-		restoreEnv: javaRestoreEnv,
-		reseed:     javaReseed,
+		restoreEnv:     javaRestoreEnv,
+		reseed:         javaReseed,
+		threading:      []string{".start(", ".submit(", ".execute(", ".schedule", "Async(", "startVirtualThread("},
+		showsOwnOutput: true, // it takes System.out over only while a cell's statements run
 	}
 }
 

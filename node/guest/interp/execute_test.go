@@ -306,7 +306,7 @@ def chatter():
 threading.Thread(target=chatter).start()`, "")
 	f.touch("go")
 	f.eventually("the thread has written everything", func() bool { return f.exists("done") })
-	if got := f.expect("1", "1"); len(got.results) != 1 || len(got.stdout) > maxPipeBytes/16 {
+	if got := f.expect("1", "1"); len(got.results) != 1 || strings.Count(got.stdout, "x") != 1000*1000 {
 		t.Errorf("%d results and %d bytes from between cells", len(got.results), len(got.stdout))
 	}
 

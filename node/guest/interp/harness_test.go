@@ -70,6 +70,7 @@ func newFixture(t testing.TB, adjust ...func(*Config)) *fixture {
 		fn(&config)
 	}
 	f.Service = New(config)
+	f.lingerFor("0") // many tests leave jobs running
 	f.server = httptest.NewServer(f.Service)
 	t.Cleanup(func() {
 		f.Close()

@@ -111,6 +111,9 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	c := &cell{Code: *body.Code, Env: body.EnvVars}
+	if c.Linger, err = lingerSeconds(body.EnvVars, s.sandboxEnv()); err != nil {
+		return err
+	}
 	if len(body.Tools) > 0 {
 		c.tools = &cellTools{pending: &s.toolCalls}
 		if c.tools.set, err = checkTools(body.CellTools, session.language); err != nil {

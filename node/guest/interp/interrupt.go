@@ -110,8 +110,12 @@ func interruptNewChildren(parent int, before []int, attempt int) {
 	}
 }
 
-func listProcesses() (pids []int) {
-	entries, _ := os.ReadDir("/proc") // on an error, use what was read
+func listProcesses() []int { return listIDs("/proc") }
+
+func listThreads(pid int) []int { return listIDs(fmt.Sprintf("/proc/%d/task", pid)) }
+
+func listIDs(dir string) (pids []int) {
+	entries, _ := os.ReadDir(dir) // on an error, use what was read
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			pids = append(pids, pid)

@@ -21,6 +21,9 @@ import (
 // cell's. Many take an interrupt badly there.
 const jupyterLeadIn = 250 * time.Millisecond
 
+// jupyterPublishDelay is how long a kernel may gather output before it publishes that.
+const jupyterPublishDelay = 300 * time.Millisecond
+
 var errAskedToExit = errors.New("the interpreter was told to exit")
 
 // jupyterLanguages returns the installed kernels, and by name the errors of
@@ -111,16 +114,22 @@ func writeConnectionFile(l *launch, client *jupyter.Client) (string, error) {
 
 func (d *jupyterDriver) greet(sink) error {
 	d.kernel.pid = d.launch.cmd.Process.Pid
-	if err := d.client.Connect(); err != nil || d.dialect.setup == "" {
+	if err := d.client.Connect(d.relayStray); err != nil {
 		return err
 	}
-	return d.runSilently(context.Background(), []string{d.dialect.setup})
+	if d.dialect.setup != "" {
+		if err := d.runSilently(context.Background(), []string{d.dialect.setup}); err != nil {
+			return err
+		}
+	}
+	d.kernel.output.drain() // what it printed as it started is no cell's
+	if !d.dialect.showsOwnOutput {
+		d.kernel.output.mute()
+	}
+	return nil
 }
 
 func (d *jupyterDriver) exchange(ctx context.Context, req request, out sink) error {
-	if !d.dialect.showsOwnOutput {
-		d.kernel.output.direct(nil)
-	}
 	var before, after []string
 	if d.dialect.setEnv != nil && len(req.SetEnv) > 0 {
 		before = append(before, d.dialect.setEnv(req.SetEnv))
@@ -136,11 +145,40 @@ func (d *jupyterDriver) exchange(ctx context.Context, req request, out sink) err
 		return err
 	}
 	if req.Cell != nil {
+		req.Cell.before, req.Cell.maySpawn = listProcesses(), true
+		hasNewThreads := d.watchThreads(req.Cell)
 		if err := d.runCell(ctx, req.Cell, out); err != nil {
 			return err
 		}
+		d.kernel.lingerWhile(ctx, req.Cell, hasNewThreads)
 	}
 	return d.runSilently(ctx, after)
+}
+
+// watchThreads returns a function that reports whether threads which the cell has started are
+// running. It goes by the cell's text too, since a kernel also starts threads of its own.
+func (d *jupyterDriver) watchThreads(c *cell) func() bool {
+	if !slices.ContainsFunc(d.dialect.threading, func(word string) bool { return strings.Contains(c.Code, word) }) {
+		return func() bool { return false }
+	}
+	before := listThreads(d.kernel.pid)
+	var lastSeen time.Time
+	return func() bool {
+		if slices.ContainsFunc(listThreads(d.kernel.pid), func(id int) bool { return !slices.Contains(before, id) }) {
+			lastSeen = time.Now()
+		}
+		return time.Since(lastSeen) < jupyterPublishDelay
+	}
+}
+
+// relayStray passes on what background work publishes. Its error is not that of the running cell.
+func (d *jupyterDriver) relayStray(m *jupyter.Message) {
+	d.kernel.output.deliver(func(out sink) {
+		var failure struct{ Traceback string }
+		if json.Unmarshal(relayJupyter(m, out), &failure) == nil {
+			printTo(out, stderr, failure.Traceback)
+		}
+	})
 }
 
 // runSilently interrupts nothing, but kills a kernel that keeps a departed client waiting.
@@ -149,7 +187,11 @@ func (d *jupyterDriver) runSilently(ctx context.Context, statements []string) er
 		return nil
 	}
 	defer d.kernel.interruptWhenDone(ctx, func(int) {})()
-	_, err := d.client.Execute(strings.Join(statements, "\n"), true, func(*jupyter.Message) {})
+	_, err := d.client.Execute(strings.Join(statements, "\n"), true, func(m *jupyter.Message) {
+		if m.Type == "stream" { // some kernels give a thread's output to the latest request
+			d.relayStray(m)
+		}
+	})
 	return err
 }
 
@@ -220,10 +262,7 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 		if m.Name == "stderr" {
 			from = stderr
 		}
-		out.announce(from, len(m.Text))
-		for part := range slices.Chunk([]byte(m.Text), pipeReadBytes) {
-			out.text(from, part)
-		}
+		printTo(out, from, m.Text)
 	case len(m.Data) > 0 && slices.Contains([]string{"execute_result", "display_data", "update_display_data"}, m.Type):
 		line, err := resultLine(m.Data, m.Type == "execute_result")
 		if err != nil {

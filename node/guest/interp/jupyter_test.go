@@ -33,6 +33,9 @@ func TestR(t *testing.T) {
 	f.expectOutput("system('echo child')", "child\n")
 	f.expectOutput("cat(nchar(readline()))", "0")
 
+	f.expectLate(lateCase{"system('(sleep 0.3; echo late) &')", "late\n", ""})
+	f.expectNextCellGets("system('("+lateScript+") &')", "invisible(1)")
+
 	const show, odd = "cat(Sys.getenv(c('A', 'B', 'C'), '-'))", "\"'\\\né"
 	f.SetEnv(map[string]string{"B": "late"})
 	if got := f.runWithEnv(show+"; stop()", object{"A": odd, "C": ""}); got.stdout != odd+" late " {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,10 @@ type cell struct {
 	// Rehearsal keeps the cell out of the history and the execution count.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 	Count     int  `json:"count,omitempty"` // set by kernel.count
+	// Linger is for how many more seconds it may wait for its background work.
+	Linger   float64 `json:"linger"`
+	before   []int   // the processes that it has not started
+	maySpawn bool    // it is worth looking for others
 
 	tools *cellTools   // nil if it has none
 	Offer *tools.Offer `json:"tools,omitempty"` // set once they are served
@@ -41,6 +46,14 @@ type sink interface {
 	announce(from descriptor, size int)
 	text(from descriptor, data []byte)
 	line(json []byte)
+}
+
+// printTo gives out text as one print.
+func printTo(out sink, from descriptor, text string) {
+	out.announce(from, len(text))
+	for part := range slices.Chunk([]byte(text), pipeReadBytes) {
+		out.text(from, part)
+	}
 }
 
 // driver speaks the protocol of one kind of kernel. After an error from either
@@ -62,6 +75,7 @@ type kernel struct {
 	output         *output
 	env            map[string]string // the sandbox's variables that it has been given
 	cells          int
+	processes      []int // as the last cell left them, if they were listed
 	interruptGrace time.Duration
 	queue          *queue // its context's
 
@@ -75,14 +89,21 @@ type kernel struct {
 
 // exchange has the driver carry out req. It reports whether the kernel lived to finish.
 func (k *kernel) exchange(ctx context.Context, req request, out sink) bool {
-	k.output.direct(out)
-	defer k.output.direct(nil)
-
-	err := k.driver.exchange(ctx, req, out)
-	if err != nil {
-		k.abandon(err)
+	if req.isUsers() || req.Preload { // other requests print nothing, and must not use the backlog up
+		k.output.direct(out)
+		defer k.output.keep()
 	}
-	return err == nil
+	if err := k.driver.exchange(ctx, req, out); err != nil {
+		k.abandon(err)
+		return false
+	}
+	if req.isUsers() {
+		k.processes = nil
+		if req.Cell.maySpawn {
+			k.awaitProcesses(ctx, req.Cell)
+		}
+	}
+	return true
 }
 
 // count gives a cell its execution count, for kernels that keep none.

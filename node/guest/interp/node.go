@@ -80,16 +80,17 @@ func writeNodeSource(w io.Writer) error {
 func (d nodeDriver) exchange(ctx context.Context, req request, out sink) error {
 	if req.Cell != nil {
 		d.kernel.count(req.Cell, out)
-		before := listProcesses()
+		req.Cell.before = listProcesses()
 		defer d.kernel.interruptWhenDone(ctx, func(attempt int) {
 			// An error means that the kernel has ended, which its reader reports.
 			_ = d.watchdog.send(fmt.Appendln(nil, req.Cell.Count))
-			interruptNewChildren(d.kernel.pid, before, attempt)
+			interruptNewChildren(d.kernel.pid, req.Cell.before, attempt)
 		})()
 	}
 	if err := d.sendRequest(req); err != nil {
 		return err
 	}
-	_, err := d.relay(out)
+	report, err := d.relay(out)
+	req.Cell.takeReport(report)
 	return err
 }

@@ -53,10 +53,12 @@ func parseHeader(data []byte) (serial uint32, size int, ok bool) {
 // output reads a kernel's stdout and stderr for as long as it lives, so that
 // background writers never block between cells.
 type output struct {
-	mu     sync.Mutex // held from a read until its delivery, which keeps text in order
-	pipes  [2]*outputPipe
-	out    sink // nil drops the text
-	closed bool
+	mu      sync.Mutex // held from a read until its delivery, which keeps text in order
+	pipes   [2]*outputPipe
+	out     sink
+	backlog backlog // is out between cells
+	muted   bool    // the pipes' text is dropped
+	closed  bool
 }
 
 // newOutput takes over the files, which are by descriptor and non-blocking, unless it fails.
@@ -122,18 +124,55 @@ func (o *output) forward() bool {
 		if b.goesBefore(a) {
 			next = b
 		}
-		next.deliverOne(o.out)
+		if o.muted {
+			next.unread = nil
+		} else {
+			next.deliverOne(o.out)
+		}
 		if len(next.unread) == 0 {
 			return true
 		}
 	}
 }
 
-// direct sends further text to out. The previous sink gets none once it returns.
+// direct sends the backlog and further text to out. The previous sink gets none once it returns.
 func (o *output) direct(out sink) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.backlog.moveTo(out)
 	o.out = out
+}
+
+// keep sends further text to the backlog.
+func (o *output) keep() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.out = &o.backlog
+}
+
+// mute drops all that comes through the pipes from now on.
+func (o *output) mute() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.muted = true
+}
+
+// deliver lets write add output that has not come through the pipes.
+func (o *output) deliver(write func(sink)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	write(o.out)
+}
+
+// pipeNames returns the pipes' names, as /proc shows them.
+func (o *output) pipeNames() (names []string) {
+	for _, p := range o.pipes {
+		_ = p.raw.Control(func(fd uintptr) { // a pipe that is closed has no name
+			name, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(fd)))
+			names = append(names, name)
+		})
+	}
+	return names
 }
 
 func (o *output) close() {
@@ -207,10 +246,6 @@ func (p *outputPipe) goesBefore(other *outputPipe) bool {
 
 // deliverOne passes on the text up to the next header.
 func (p *outputPipe) deliverOne(out sink) {
-	if out == nil {
-		p.unread = nil
-		return
-	}
 	text, from := p.unread, 1 // a mark that starts no header is text
 	if _, size, ok := parseHeader(text); ok {
 		out.announce(p.from, size)

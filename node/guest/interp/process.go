@@ -53,7 +53,7 @@ func startKernel(
 
 func (k *kernel) awaitGreeting(lang *language, log *startLog) {
 	defer close(k.started)
-	defer k.output.direct(nil)
+	defer k.output.keep()
 	timeout := time.AfterFunc(startTimeout, func() {
 		k.kill(fmt.Sprintf("the interpreter was not ready after %v", startTimeout))
 	})

@@ -56,7 +56,8 @@ func (d pythonDriver) exchange(ctx context.Context, req request, out sink) error
 		return err
 	}
 	defer d.kernel.interruptWhenDone(ctx, d.interrupt)()
-	_, err := d.relay(out)
+	report, err := d.relay(out)
+	req.Cell.takeReport(report)
 	return err
 }
 

@@ -62,6 +62,9 @@ func (s *session) run(ctx context.Context, req request, out sink) *failure {
 			return nil
 		}
 		consequence = "the next cell starts a fresh interpreter"
+	} else if req.isUsers() {
+		k.awaitExit()
+		k.output.direct(out) // its last words may say why it ended
 	}
 	lost := stateLost(k.causeOfDeath(), consequence)
 	if req.isUsers() && ctx.Err() == nil {

@@ -30,7 +30,7 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 			"Lifecycle": testLifecycleCommands, "Endpoints": testEndpoints,
 			"Forward": testForward, "Dial": testDial, "SSH": testSSHCommands, "SCP": testSSHFiles,
 			"Editor": testSSHForwarding, "Signals": testSSHSignals, "Address": testOwnAddress,
-			"MCP": testOfficialMCPClient, "Tools": testWaitingTools,
+			"MCP": testOfficialMCPClient, "Tools": testWaitingTools, "RewoundTools": testWaitingToolsInATimeline,
 		} {
 			w.run(name, func(w world) {
 				w.Parallel()

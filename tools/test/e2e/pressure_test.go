@@ -256,8 +256,12 @@ pages = mmap.mmap(f, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)`)
 	}
 
 	// What cannot be failed is stalled, as a microVM would be.
-	mapper.python("writer = threading.Thread(target=lambda: [pages.write(b'x' * (1 << 20)) for _ in range(700)])\n" +
-		"writer.start()")
+	_, err = mapper.RunCell(w.Context(), skerry.Cell{
+		Code: "writer = threading.Thread(target=lambda: [pages.write(b'x' * (1 << 20)) for _ in range(700)])\n" +
+			"writer.start()",
+		Env: map[string]string{"SKERRY_LINGER_SECONDS": "0"}, // or this cell would be stalled with it
+	})
+	w.check(err)
 	w.eventually("a call to the stalled sandbox says why", func() bool {
 		_, err = mapper.tryPython("1")
 		return skerry.StatusOf(err) != 0 // one that was in flight may only be cut

@@ -4,8 +4,11 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"skerry.dev/skerry/proto/api"
@@ -93,6 +96,21 @@ func testWaitingTools(w world) {
 	call = b.startWaitingCall()
 	w.check(b.Kill(w.Context()))
 	call.wantCutOff()
+}
+
+// A command that ends while a call waits makes a step whose checkpoint has that call.
+func testWaitingToolsInATimeline(w world) {
+	b := w.create(options{Template: api.TemplateInterpreter, Metadata: map[string]string{api.MetadataTimeline: "on"}})
+	path := "/sandboxes/" + b.SandboxID
+	call := b.startWaitingCall()
+	b.sh("true")
+	var steps []api.TimelineStep
+	w.check(json.Unmarshal([]byte(w.http("GET", path+"/timeline", "").body), &steps))
+	i := slices.IndexFunc(steps, func(step api.TimelineStep) bool { return step.Kind == api.StepCommand })
+	w.equal(w.http("POST", path+"/rewind", fmt.Sprintf(`{"step": %d}`, steps[i].Step)).status, http.StatusOK)
+	call.wantCutOff()
+	w.equal(b.python("step"), "waiting")
+	w.contains(w.http("GET", path+"/timeline", "").body, "charge(5)")
 }
 
 // wantNoTools checks that a sandbox whose daemon is from before tools runs no cell that has some.

@@ -41,7 +41,8 @@ type Client struct {
 
 	life     context.Context
 	end      context.CancelCauseFunc
-	listener atomic.Pointer[listener] // nil drops messages
+	listener atomic.Pointer[listener] // nil between requests
+	stray    func(*Message)
 }
 
 type listener struct {
@@ -80,8 +81,10 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// Connect waits until the kernel is ready, or the client is closed.
-func (c *Client) Connect() error {
+// Connect waits until the kernel is ready, or the client is closed. From then on stray is given
+// the messages that belong to no running request, from any goroutine.
+func (c *Client) Connect(stray func(*Message)) error {
+	c.stray = stray
 	for i := range c.sockets {
 		conn, err := c.dial(c.ports[i])
 		if err != nil {
@@ -164,6 +167,7 @@ func (c *Client) Execute(code string, silent bool, each func(*Message)) (reply *
 		case m.Type == "input_request": // some ask although they may not
 			err = c.send(stdin, rand.Text(), "input_reply", m.header, map[string]any{"value": ""})
 		case m.parent != id:
+			c.stray(m)
 		case m.Type == "execute_reply":
 			reply = m
 		default:
@@ -226,11 +230,20 @@ func (c *Client) read(socket *zmtp.Conn) {
 			c.end(err)
 			return
 		}
-		if l, m := c.listener.Load(), c.decode(frames); l != nil && m != nil {
-			select {
-			case l.messages <- m:
-			case <-l.gone:
-			}
+		if m := c.decode(frames); m != nil && !c.listener.Load().takes(m) {
+			c.stray(m)
 		}
+	}
+}
+
+func (l *listener) takes(m *Message) bool {
+	if l == nil {
+		return false
+	}
+	select {
+	case l.messages <- m:
+		return true
+	case <-l.gone:
+		return false
 	}
 }

@@ -4,6 +4,7 @@ import fcntl
 import os
 import select
 import threading
+from collections.abc import Callable
 from json import loads
 from typing import Any
 
@@ -38,10 +39,13 @@ class Channel:
         self.forked = False
         os.register_at_fork(after_in_child=self._leave_to_parent)
 
-    def receive(self) -> dict[str, Any]:
-        """Waits for the next request."""
-        while (line := self._read_line()) == b"interrupt":
-            pass  # meant for a cell that has ended
+    def receive(self, idle: Callable[[int], None]) -> dict[str, Any]:
+        """Waits for the next request. idle may use the time until a descriptor can be read."""
+        line = bytearray(b"interrupt")
+        while line == b"interrupt":  # meant for a cell that has ended
+            if not self._inbox:
+                idle(self._fd)
+            line = self._read_line()
         request: dict[str, Any] = loads(line)
         return request
 
@@ -62,14 +66,15 @@ class Channel:
                 if len(self._outbox) > _CHUNK_BYTES:
                     self._flush()
 
-    def show(self, line: str) -> None:
-        """Sends a line for the client, and waits so that later output cannot overtake it."""
+    def show(self, line: str) -> bool:
+        """Sends a line if there is a client, and waits so that later output cannot overtake it."""
         with self._lock:
             if self._open:
                 self._outbox += b"show %b\n" % line.encode()
                 self._flush()
                 while self._read_line() != b"shown":
                     pass  # an interrupt, which also comes as a signal
+            return self._open
 
     def finish(self, detail: str = "") -> None:
         """Ends the current request."""

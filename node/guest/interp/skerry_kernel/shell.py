@@ -88,12 +88,11 @@ class _Publisher(DisplayPublisher):
     shell: "Shell"
 
     def publish(self, data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        if self.shell.channel.forked:
-            print(data.get("text/plain", ""))
-            return
         line = result_line(data, is_main=False)
         with self.shell.interrupts.held():
-            self.shell.channel.show(line)
+            shown = self.shell.channel.show(line)
+        if not shown:  # in a forked child, or between cells
+            print(data.get("text/plain", ""))
 
     def clear_output(self, wait: bool = False) -> None:
         """Does nothing: what was sent cannot be taken back."""
@@ -155,7 +154,7 @@ class Shell(InteractiveShell):
         if self._awaits(self.current_cell):
             from . import awaiting
 
-            result = awaiting.run(cell, self.interrupts)
+            result = awaiting.run_cell(cell, self.interrupts)
         else:
             try:
                 cell.send(None)

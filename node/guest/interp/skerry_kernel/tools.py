@@ -43,8 +43,8 @@ ToolError.__module__ = "__main__"  # which tracebacks leave out
 
 
 @functools.cache
-def _also(own: type) -> type[ToolError]:
-    return type("ToolError", (ToolError, own), {"__module__": "__main__"})
+def _also(name: str) -> type[ToolError]:
+    return type("ToolError", (ToolError, getattr(builtins, name)), {"__module__": "__main__"})
 
 
 def _error(tool: str, name: str, message: str) -> ToolError:
@@ -52,7 +52,7 @@ def _error(tool: str, name: str, message: str) -> ToolError:
     own = getattr(builtins, name, None)
     if isinstance(own, type) and issubclass(own, _CATCHABLE):
         with suppress(TypeError):  # a few need more than a message
-            error = _also(own)(message)
+            error = _also(name)(message)
     error.tool, error.name, error.message = tool, name, message
     return error
 
@@ -89,14 +89,17 @@ class Tools:
         return bool(self._waiting) or time.monotonic() - self._last_answer < _GAP_SECONDS
 
     @contextmanager
-    def lent_to(self, namespace: dict[str, Any]) -> Iterator[None]:
-        """Defines the tools. One that hides nothing stays, to tell later cells why it fails."""
+    def lent_to(self, namespace: dict[str, Any]) -> Iterator[Callable[[], bool]]:
+        """Defines the tools, and gives busy.
+
+        A tool that hides nothing stays defined, to tell later cells why it fails.
+        """
         functions = {tool["name"]: self._function(tool) for tool in self._offer["tools"]}
         hidden = {name: namespace[name] for name in functions if name in namespace}
         namespace.setdefault("ToolError", ToolError)
         namespace.update(functions)
         try:
-            yield
+            yield self.busy
         finally:
             self._ended = True
             self._threads.shutdown(wait=False)

@@ -4,6 +4,7 @@
 const { builtinModules } = require('module')
 const { Socket } = require('net')
 const { inspect, types } = require('util')
+const { Background } = require('./background.js')
 const { Cell } = require('./cell.js')
 const { errorLine, formatError, resultLine } = require('./lines.js')
 const { forgetHalfLoaded } = require('./modules.js')
@@ -16,8 +17,7 @@ const { Watchdog } = require('./watchdog.js')
 const CHANNEL_FD = 3
 const WATCHDOG_FD = 5
 
-// Cells may replace these, as fake timers do.
-const { setImmediate } = globalThis
+// Cells may replace this.
 const exit = process.reallyExit
 
 const send = (text) => writeAll(CHANNEL_FD, Buffer.from(text))
@@ -60,6 +60,7 @@ class Kernel {
     const cell = new Cell(given.count, this.#extension, given.code)
     const tools = given.tools && new Tools(given.tools)
     this.#running = { cell, restoreEnv: overrideEnv(given.env ?? {}), endTools: tools?.lendTo(this.#scope) }
+    const background = new Background()
     let line
     try {
       const run = cell.compile(this.#scope)
@@ -70,8 +71,7 @@ class Kernel {
     } catch (error) {
       line = errorLine(error)
     }
-    // By then Node has reported the promises that the cell left rejected.
-    setImmediate(() => this.#finish(cell, line))
+    background.linger(cell, given.linger, tools, (report) => this.#finish(cell, line, report))
   }
 
   #reseed() {
@@ -90,14 +90,14 @@ class Kernel {
     if (this.#finish(cell, errorLine(error))) forgetHalfLoaded()
   }
 
-  #finish(cell, line) {
+  #finish(cell, line, report = {}) {
     // If the watchdog is about to strike, it calls #interrupt once it has.
     if (cell.ended || !this.#watchdog.end(cell.count)) return false
     cell.end(this.#scope)
     this.#running.restoreEnv()
     this.#running.endTools?.()
     this.#running = null
-    send(line ? `line ${line}\ndone\n` : 'done\n')
+    send(`${line ? `line ${line}\n` : ''}done ${JSON.stringify(report)}\n`)
     return true
   }
 }

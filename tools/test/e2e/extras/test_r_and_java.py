@@ -56,6 +56,14 @@ def test_variables_of_one_cell(sandbox, language):
     assert printed(sandbox, SHOW[language], language) == "21 own"
 
 
+def test_java_shows_what_its_threads_print(sandbox):
+    code = """new Thread(() -> {
+        java.util.concurrent.locks.LockSupport.parkNanos(500_000_000);
+        System.out.println("late");
+    }).start();"""
+    assert printed(sandbox, code, "java", envs={"SKERRY_LINGER_SECONDS": "20"}) == "late\n"
+
+
 def test_java_has_variables_as_properties(sandbox):
     code = 'System.out.print(System.getProperty("A") + System.getProperty("B"));'
     assert printed(sandbox, code, "java", envs={"B": "!"}) == "own!"

@@ -103,3 +103,17 @@ def test_a_thousand_cells_each_end_once(sandbox):
             cell = sandbox.run_code("n = globals().get('n', 0) + 1; print(n); n")
             assert (cell.error, cell.text) == (None, str(count))
             assert "".join(cell.logs.stdout) == f"{count}\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("js", "void setTimeout(console.log, 300, 'late')"),
+        ("python", "import threading; threading.Timer(0.3, print, ['late']).start()"),
+        ("python", "!(sleep 0.3; echo late) &"),
+        ("bash", "(sleep 0.3; echo late) &"),
+    ],
+)
+def test_late_output(sandbox, language, code):
+    cell = sandbox.run_code(code, language=language, envs={"SKERRY_LINGER_SECONDS": "50"})
+    assert cell.logs.stdout == ["late\n"]
