@@ -20,7 +20,7 @@ const (
 // A Machine is a sandbox. Its programs start in its user's home, and its paths are relative to that.
 type Machine interface {
 	// Run returns a program's output, or an error if it fails.
-	Run(ctx context.Context, args []string) (string, error)
+	Run(ctx context.Context, args []string, env map[string]string) (string, error)
 	Upload(ctx context.Context, path string, content io.Reader) error
 	Open(ctx context.Context, path string) (io.ReadCloser, error)
 }
@@ -33,7 +33,9 @@ func (j *job) inGuest(m Machine, args ...string) map[string][]string {
 	if j.err != nil {
 		return nil
 	}
-	out, err := m.Run(j.ctx, append([]string{"/bin/sh", "-c", guestScript, "skerry-work"}, args...))
+	// In a variable, the script stays out of the sandbox's log and timeline.
+	args = append([]string{"/bin/sh", "-c", `eval "$SKERRY_WORK"`, "skerry-work"}, args...)
+	out, err := m.Run(j.ctx, args, map[string]string{"SKERRY_WORK": guestScript})
 	j.fail(err)
 	answers := map[string][]string{}
 	for _, line := range split(out, "\n") {

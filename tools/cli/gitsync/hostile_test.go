@@ -18,7 +18,7 @@ type liar struct {
 	answer string
 }
 
-func (l liar) Run(context.Context, []string) (string, error) { return l.answer, nil }
+func (l liar) Run(context.Context, []string, map[string]string) (string, error) { return l.answer, nil }
 
 // lie runs a script that sets head, and perhaps files, and offers every object that it has made.
 func (r *rig) lie(script string) {
@@ -125,6 +125,7 @@ func TestWhatGitWouldRunIsHeld(t *testing.T) {
 		"a linked hook":    {"ln -s ../../l .git/hooks/post-checkout; ln -s h l; commit l", "hook h", "h"},
 		"linked hooks":     {"rm -r .git/hooks; ln -s ../h .git/hooks", "hook h/post-checkout", "h/post-checkout"},
 		"a hook's script":  {calling("$(git rev-parse --show-toplevel)/s/x.sh a"), "hook s/x.sh", "s/x.sh"},
+		"a missing script": {calling("./s/local"), "hook s/local", "s/local"},
 		"a hook's manager": {calling("true"), "put .pre-commit-config.yaml", ".pre-commit-config.yaml"},
 		"Husky": {
 			"git config core.hooksPath web/.husky/_", "hook web/.husky/post-checkout", "web/.husky/post-checkout",

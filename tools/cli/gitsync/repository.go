@@ -1,6 +1,7 @@
 package gitsync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -138,8 +139,5 @@ func (r repository) blocks(branch string) bool {
 func (r repository) signature() string {
 	g := r.git
 	g.job = &job{ctx: g.ctx} // it fails for a user without a name
-	if own := g.run("var", "GIT_AUTHOR_IDENT"); g.err == nil {
-		return own
-	}
-	return ourSignature()
+	return cmp.Or(g.run("var", "GIT_AUTHOR_IDENT"), ourSignature())
 }

@@ -18,16 +18,20 @@ import (
 func TestMain(m *testing.M) {
 	os.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
 	os.Setenv("GIT_CONFIG_NOSYSTEM", "1")
+	os.Unsetenv("GIT_AUTHOR_NAME")
 	os.Exit(m.Run())
 }
 
 // A folder is a Machine whose home is a directory of this host.
 type folder string
 
-func (f folder) Run(ctx context.Context, args []string) (string, error) {
+func (f folder) Run(ctx context.Context, args []string, env map[string]string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.Stderr = string(f), &stderr
+	for name, value := range env {
+		cmd.Env = append(cmd.Environ(), name+"="+value)
+	}
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%w: %s", err, &stderr)

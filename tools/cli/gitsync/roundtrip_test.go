@@ -77,6 +77,12 @@ func TestKindsOfRepository(t *testing.T) {
 	}
 }
 
+func TestAUserWithoutAName(t *testing.T) {
+	r := newRig(t, "git config user.useConfigOnly true; put mine")
+	r.work("put new")
+	r.equal(r.host("git log --format=%an -2 result"), "Skerry\nSkerry")
+}
+
 func TestAnEmptyRepository(t *testing.T) {
 	r := newEmptyRig(t, "git init -q")
 	r.equal(r.work("true").Branch, "")
@@ -142,7 +148,7 @@ func TestASubdirectory(t *testing.T) {
 	project, err := Open(t.Context(), filepath.Join(r.dir, name))
 	r.check(err)
 	inside := folder(filepath.Join(r.home(), Dir))
-	_, err = inside.Run(t.Context(), project.Command([]string{"cp", "../a", "a $copy"}))
+	_, err = inside.Run(t.Context(), project.Command([]string{"cp", "../a", "a $copy"}), nil)
 	r.check(err)
 	r.fetch()
 	r.equal(r.host("git diff -z --name-only HEAD result"), name+"/a $copy\x00")

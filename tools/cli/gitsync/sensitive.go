@@ -1,7 +1,9 @@
 package gitsync
 
 import (
+	"bytes"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -58,19 +60,22 @@ func (s *sensitivePaths) addRepository(r repository) {
 	s.addHooks(filepath.Join(r.commonDir, "hooks"), roots)
 	for pair := range slices.Chunk(r.git.records("config", "--list", "-z", "--show-origin"), 2) {
 		key, value, _ := strings.Cut(pair[1], "\n")
-		file, isFile := strings.CutPrefix(pair[0], "file:")
+		file, isFromFile := strings.CutPrefix(pair[0], "file:")
 		file = absolute(r.root, file)
-		if isFile {
+		if isFromFile {
 			s.add(file)
 		}
 		if includeSetting.MatchString(key) {
 			s.add(absolute(filepath.Dir(file), value))
 		}
-		for _, root := range roots {
-			if key == "core.hookspath" && value != os.DevNull {
+		if programSetting.MatchString(key) {
+			for _, word := range append(words(value), value) {
+				s.addNamed(word, roots, isFile)
+			}
+		}
+		if key == "core.hookspath" && value != os.DevNull {
+			for _, root := range roots {
 				s.addHooks(absolute(root, value), roots)
-			} else if programSetting.MatchString(key) {
-				s.addCommand(root, value)
 			}
 		}
 	}
@@ -142,15 +147,18 @@ func (s *sensitivePaths) addHooks(dir string, roots []string) {
 			above, _ := readScript(filepath.Join(filepath.Dir(dir), name))
 			text += "\n" + above
 		}
-		for _, word := range pathWord.FindAllString(text, -1) {
-			for _, base := range append([]string{dir}, roots...) {
-				s.addIfScript(filepath.Join(base, word))
-			}
-			s.addIfScript(absolute(dir, word))
+		for _, word := range words(text) {
+			s.addNamed(word, append([]string{dir}, roots...), isScript)
 		}
 	}
 }
 
+// words returns each of a script's once.
+func words(script string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(pathWord.FindAllString(script, -1))))
+}
+
+// readScript returns no text for a compiled program.
 func readScript(name string) (text string, exists bool) {
 	file, err := os.Open(name)
 	if err != nil {
@@ -158,29 +166,31 @@ func readScript(name string) (text string, exists bool) {
 	}
 	defer file.Close()
 	content, _ := io.ReadAll(io.LimitReader(file, maxScript)) // git could not run one that cannot be read
+	if bytes.IndexByte(content, 0) >= 0 {
+		return "", true
+	}
 	return string(content), true
 }
 
-// addIfScript leaves out the files that a hook only reads, such as package.json.
-func (s *sensitivePaths) addIfScript(name string) {
-	info, err := os.Stat(name)
-	if err == nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || scriptName.MatchString(name)) {
-		s.add(name)
-	}
-}
-
-// addCommand takes a setting that git gives to a shell in root.
-func (s *sensitivePaths) addCommand(root, command string) {
-	for _, word := range append(pathWord.FindAllString(command, -1), command) {
-		for _, name := range []string{absolute(root, word), filepath.Join(root, word)} {
+// addNamed takes a word of a script, as a path from some directories. A file that is missing counts
+// if it looks like a path, since the script may run it once it is there.
+func (s *sensitivePaths) addNamed(word string, dirs []string, counts func(fs.FileInfo) bool) {
+	for _, dir := range dirs {
+		for _, name := range []string{absolute(dir, word), filepath.Join(dir, word)} {
 			info, err := os.Stat(name)
-			isFile := err == nil && !info.IsDir()
 			isAwaited := err != nil && (strings.Contains(word, "/") || scriptName.MatchString(word))
-			if isFile || isAwaited {
+			if isAwaited || (err == nil && counts(info)) {
 				s.add(name)
 			}
 		}
 	}
+}
+
+func isFile(info fs.FileInfo) bool { return info.Mode().IsRegular() }
+
+// isScript leaves out the files that a hook only reads, such as package.json.
+func isScript(info fs.FileInfo) bool {
+	return isFile(info) && (info.Mode()&0o111 != 0 || scriptName.MatchString(info.Name()))
 }
 
 // within returns the paths that are inside working trees, from their tops.

@@ -70,7 +70,8 @@ func (m workMessages) finished(run *work.Run, report work.Report, err error) {
 	if report.StillRunning {
 		m.line("The command is still running. Its sandbox pauses after %.0f minutes.", work.Life.Minutes())
 	}
-	if id := run.Sandbox.SandboxID; report.Kept {
+	if report.Kept {
+		id := run.Sandbox.SandboxID
 		m.line("Sandbox %s is kept, with the work in ~/%s.", id, gitsync.Dir)
 		m.line("  Bring it back:  %s", m.fetchCommand(run))
 		m.line("  Look at it:     %s", m.command("sandbox shell", id))

@@ -21,9 +21,10 @@ const (
 // A machine is a sandbox, as package gitsync wants it.
 type machine struct{ sandbox *skerry.Sandbox }
 
-func (m machine) Run(ctx context.Context, args []string) (string, error) {
+func (m machine) Run(ctx context.Context, args []string, env map[string]string) (string, error) {
 	stdout, stderr := clip.New(maxAnswer), clip.New(maxComplaint)
-	exit, err := m.sandbox.Exec(ctx, skerry.CommandOptions{Args: args, Dir: "~"}, skerry.Stdio{Out: stdout, Err: stderr})
+	opts := skerry.CommandOptions{Args: args, Env: env, Dir: "~"}
+	exit, err := m.sandbox.Exec(ctx, opts, skerry.Stdio{Out: stdout, Err: stderr})
 	if err != nil {
 		return "", markTransient(err)
 	}
@@ -50,7 +51,7 @@ type download struct{ io.ReadCloser }
 
 func (d download) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = markTransient(err)
 	}
 	return n, err

@@ -191,6 +191,9 @@ func testLaterWork(w world) {
 	runs.Wait()
 	w.equal(c.sh("git show x:new y:new; git fsck --no-dangling"), "x\ny")
 	w.equal(c.run("true", "--cpus=3", "--memory-mb=512").Work.SentBytes > 20e6, true)
+	recorded := c.run("echo step >new", "--timeline")
+	w.contains(w.exec("sh", "-c", `curl -fsS -H "X-API-Key: $E2B_API_KEY" "$E2B_API_URL/sandboxes/$0/timeline"`,
+		recorded.SandboxID), "echo step")
 	w.skerry("work", c.dir, "--forget")
 	w.equal(len(w.snapshotIDs()), 0)
 }
@@ -250,8 +253,11 @@ func testRefusedWork(w world) {
 	refused("exists", c.args("true", "-b", "main")...)
 	refused("does not exist", c.args("true", "--secret", "missing=api.test")...)
 
-	b := w.create(options{Metadata: map[string]string{api.MetadataName: "mine"}})
-	refused("that name already", c.args("true", "-m", api.MetadataName+"=mine")...)
+	b := w.create(options{
+		Metadata: map[string]string{api.MetadataName: "mine"}, AutoPause: true, AutoResume: true, Offline: true,
+		Network: api.Network{AllowPublicTraffic: new(false)},
+	})
+	refused("choose another", c.args("true", "-m", api.MetadataName+"=mine")...)
 	refused("not started by", "work", c.dir, "--fetch", b.SandboxID)
 	b.sh("sudo rm /usr/bin/git")
 	snapshot, err := b.Snapshot(w.Context(), skerry.SnapshotOptions{})
