@@ -53,7 +53,8 @@ func (k *Keeper) FindStep(ctx context.Context, req *nodepb.FindStep) (*nodepb.Re
 	if err != nil {
 		return nil, err
 	}
-	if answer.NoCheckpoint = v.whyNoCheckpoint(entries[0]); answer.NoCheckpoint != "" {
+	answer.NoCheckpoint = v.whyNoCheckpoint(entries[0])
+	if answer.NoCheckpoint != "" {
 		return answer, nil
 	}
 	ref := v.steps[i].Checkpoint(req.Step)

@@ -32,6 +32,10 @@ func copyToRegion(
 	}
 	req.Source = source
 	req.WithTimeline = s.Timeline != nil
+	if req.WithTimeline && s.Paused() { // if it has gone back in time, it has later steps than its pause
+		req.Saved = proto.CloneOf(req.Saved)
+		req.Saved.Position = s.Timeline.At(req.Saved.Position).Position
+	}
 	req.Parts = store.Parts.BuildsOf(req.Saved)
 	req.Sandbox = &state.Sandbox{Id: s.Id, Tenant: s.Tenant, Metadata: s.Metadata}
 	return peers.Call(ctx, others, region, req, schedulerpb.SchedulerClient.Receive)

@@ -53,6 +53,7 @@ type Config struct {
 	Burst                    int           // burst, refill: creates at once
 	Sandboxes                int           // density
 	Builds                   int           // builds: how many are asked for at once
+	Steps                    int           // timeline
 	Cycles                   int           // churn
 	LargeMB                  int           // copies-large, rewrite, move: the memory in use
 	IdleCopies               int           // copies-idle: sandboxes

@@ -49,6 +49,7 @@ var parts = []part{
 	{"memory", newMemoryBench, nil},
 	{"downloads", newDownloadsBench, nil},
 	{"state", newStateBench, nil},
+	{"timeline", newTimelineBench, nil},
 	{"durable", newDurableBench, []string{worldFlag}},
 	{"move", newMoveBench, nil},
 	{"builds", newBuildsBench, []string{worldFlag}},

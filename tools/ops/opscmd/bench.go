@@ -63,6 +63,7 @@ func benchCommand() *cobra.Command {
 		{&cfg.IdleDurable, "idle-durable", "idle sandboxes for the part durable", 50},
 		{&cfg.BusyDurable, "busy-durable", "busy sandboxes for the part durable", 20},
 		{&cfg.Builds, "builds", "templates that the part builds asks for at once", 100},
+		{&cfg.Steps, "steps", "cells that the part timeline runs, with a timeline and without", 1000},
 		{&cfg.Cycles, "cycles", "creates and kills for the part churn", maxCount},
 	}
 	for _, c := range counts {

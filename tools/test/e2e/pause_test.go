@@ -41,6 +41,7 @@ func TestState(t *testing.T) {
 		{"a broken connection", testReattach},
 		{"fork", testFork},
 		{"rollback and diff", testRollback},
+		{"rewinds and forks of steps", testRewindsAndForksOfSteps},
 		{"a fork that spills over", testForkSpills},
 		{"paused on a dead node", testDeadNode},
 		{"a corrupt chunk", testCorruptChunk},

@@ -77,7 +77,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "the collector ignores the record", file: "scheduler/storage/collector.go",
-		old: "isPinned(ref.Id) || c.term.Record.Uses(ref.Id)", new: "isPinned(ref.Id)",
+		old: "return c.term.Record.Uses(ref.Id)", new: "return false",
 		breaks: Converges,
 	},
 	{
