@@ -34,6 +34,7 @@ func TestSandboxes(t *testing.T) {
 	w.run("full disk", testFullDisk)
 	w.run("large files", testLargeFiles)
 	w.run("cut upload", testCutUpload)
+	w.run("what steps record", testWhatStepsRecord)
 }
 
 func testIsolation(w world) {
