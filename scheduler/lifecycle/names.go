@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/proto/directorypb"
+	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/term"
 )
 
@@ -40,7 +41,10 @@ func (n *NameSweeper) sweep(ctx context.Context) error {
 	if err := n.term.Log.Prove(); err != nil {
 		return err
 	}
-	maps.DeleteFunc(records.Ids, func(_, id string) bool { return n.term.Record.MayLive(id) })
+	maps.DeleteFunc(records.Ids, func(_, id string) bool {
+		// The name also leads to the timeline that its sandbox has left here.
+		return n.term.Record.MayLive(id) || state.TimelinesOf(n.term.Record).Ended(id) != nil
+	})
 	if len(records.Ids) == 0 {
 		return nil
 	}

@@ -51,7 +51,8 @@ func (c *client) contend(ctx context.Context) {
 		case c.dice.percent(10):
 			c.callNamed("pause by name", name, http.MethodPost, "/pause", nil)
 		case c.dice.percent(10):
-			c.callNamed("move by name", name, http.MethodPost, "/migrate", api.Migrate{Region: pick(c.dice, c.world.regions).name})
+			to := api.Migrate{Region: pick(c.dice, c.world.regions).name}
+			c.callNamed("move by name", name, http.MethodPost, "/migrate", to)
 		default:
 			c.createNamed(name)
 		}
