@@ -42,14 +42,14 @@ FOR_BUILD := skerry guest gvisor kernel image
 FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
 FOR_LINT  := golangci-lint sdks console-tools
 FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
-FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp registry seaweedfs console-tools chromium ssh
+FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS) firefox desktop-sdk rclone
-.PHONY: demo-sdk sdks frameworks suites mcp registry languages seaweedfs promtool old-release
+.PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
 	@+$(TOGETHER) $(FOR_BUILD) $(EXTRAS)
@@ -252,6 +252,9 @@ console-tools: host
 
 mcp: host
 	@$(CACHED) tools/toolchain/mcp $(TOOLS)/mcp
+
+piston-clients: host
+	@$(CACHED) tools/toolchain/piston-clients $(TOOLS)/piston-clients
 
 registry: host
 	@$(APT_LOCK) $(CACHED) tools/toolchain/registry $(TOOLS)/registry

@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/gateway/handlers/events"
 	"skerry.dev/skerry/gateway/handlers/history"
 	"skerry.dev/skerry/gateway/handlers/members"
+	"skerry.dev/skerry/gateway/handlers/piston"
 	"skerry.dev/skerry/gateway/handlers/sandboxes"
 	"skerry.dev/skerry/gateway/handlers/secrets"
 	"skerry.dev/skerry/gateway/handlers/snapshots"
@@ -44,6 +45,7 @@ type controlPlane struct {
 	secrets   secrets.Handlers
 	events    events.Handlers
 	mcp       mcpRoutes
+	piston    *piston.Handlers
 
 	// These are for the operator.
 	admin   admin.Handlers
@@ -104,6 +106,7 @@ func (s *Server) newControlPlane(tokens auth.Tokens, draining <-chan struct{}) *
 		secrets: secrets.Handlers{Router: s.router, Directory: s.directory, Seal: network.Seal},
 		events:  events.Handlers{Router: s.router, Directory: s.directory, Seal: network.Seal},
 		mcp:     mcpRoutes{handler: cfg.MCP, self: s.self, inFlight: map[string]int{}},
+		piston:  piston.New(s.proxy, s.self.as),
 		admin:   admin.Handlers{Router: s.router, Directory: s.directory, Locator: s.locator, Audit: s.audit},
 		members: members.Handlers{
 			Router:      s.router,
@@ -147,6 +150,7 @@ func (p *controlPlane) echo() *echo.Echo {
 	p.secrets.Register(e, p.guard)
 	p.events.Register(e, p.guard)
 	p.mcp.register(e, p.guard)
+	p.piston.Register(e, p.guard)
 
 	p.admin.Register(e, p.guard)
 	p.members.Register(e, p.guard)

@@ -125,7 +125,8 @@ func topicOf(r *http.Request) string {
 		return "volume"
 	case strings.HasPrefix(path, buildpb.Prefix):
 		return "build"
-	case proxy.IsHistoryPath(path), path == guestpb.DiffPath, path == nodepb.ParcelPath, path == nodepb.ChunksPath,
+	case proxy.IsHistoryPath(path), path == guestpb.DiffPath, path == guestpb.BatchPath,
+		path == nodepb.ParcelPath, path == nodepb.ChunksPath,
 		path == nodepb.TimelinePath, path == nodepb.StepsPath:
 		return path
 	}

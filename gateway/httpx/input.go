@@ -34,15 +34,12 @@ var PlainName = regexp.MustCompile(`^[a-z0-9_][a-z0-9._-]{0,127}$`)
 // ReadJSON fills v from the request's body, and refuses options that v lacks. An empty
 // body leaves v as it is.
 func ReadJSON(c echo.Context, v any) error {
-	body, err := readBody(c)
+	body, err := readBody(c, maxBodyBytes)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
 	}
-	if !utf8.Valid(body) {
-		return BadRequest("the request body is not valid UTF-8")
-	}
-	if err := json.Unmarshal(body, v); err != nil {
-		return explainJSON(err)
+	if err := decodeJSON(body, v); err != nil {
+		return err
 	}
 	var members any
 	if err := json.Unmarshal(body, &members); err != nil {
@@ -58,19 +55,39 @@ func ReadJSON(c echo.Context, v any) error {
 	return nil
 }
 
-func readBody(c echo.Context) ([]byte, error) {
+// ReadForeignJSON is ReadJSON for another product's API, which passes over fields that it does not know.
+func ReadForeignJSON(c echo.Context, v any, maxBytes int64) error {
+	body, err := readBody(c, maxBytes)
+	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+		return err
+	}
+	return decodeJSON(body, v)
+}
+
+func decodeJSON(body []byte, v any) error {
+	if !utf8.Valid(body) {
+		return BadRequest("the request body is not valid UTF-8")
+	}
+	if err := json.Unmarshal(body, v); err != nil {
+		return explainJSON(err)
+	}
+	return nil
+}
+
+func readBody(c echo.Context, maxBytes int64) ([]byte, error) {
 	r := c.Request()
 	conn := http.NewResponseController(c.Response().Writer)
-	_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout))
-	if r.ContentLength > maxBodyBytes {
-		return nil, refuseLargeBody(r)
+	extraTime := time.Duration(maxBytes/maxBodyBytes-1) * time.Second // for a route that takes more
+	_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout + extraTime))
+	if r.ContentLength > maxBytes {
+		return nil, refuseLargeBody(r, maxBytes)
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBytes+1))
 	if err != nil {
 		return nil, BadRequest("reading the request body: %v", err)
 	}
-	if len(body) > maxBodyBytes {
-		return nil, refuseLargeBody(r)
+	if int64(len(body)) > maxBytes {
+		return nil, refuseLargeBody(r, maxBytes)
 	}
 	_ = conn.SetReadDeadline(time.Time{}) // or it would cancel a slow create
 	return body, nil
@@ -78,13 +95,13 @@ func readBody(c echo.Context) ([]byte, error) {
 
 // refuseLargeBody first reads a little more of it. Many clients send all of a body before
 // they read, and would otherwise see a reset in place of the refusal.
-func refuseLargeBody(r *http.Request) error {
+func refuseLargeBody(r *http.Request, maxBytes int64) error {
 	const maxDiscarded = 16 << 20
 	if r.ContentLength <= maxDiscarded && r.Header.Get("Expect") == "" {
 		_, _ = io.CopyN(io.Discard, r.Body, maxDiscarded)
 	}
 	return api.Errorf(http.StatusRequestEntityTooLarge, "the request body is too large: the limit is %d bytes",
-		maxBodyBytes)
+		maxBytes)
 }
 
 func explainJSON(err error) error {

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/guest/batch"
 	"skerry.dev/skerry/node/guest/changes"
 	"skerry.dev/skerry/node/guest/command"
 	"skerry.dev/skerry/node/guest/edits"
@@ -79,6 +80,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	mux.HandleFunc("GET "+guestpb.TunnelPath, serveTunnel)
 	mux.HandleFunc("GET "+api.TCPPath, serveTCP)
 	mux.Handle("POST "+buildpb.ActionPath, steps.Service{Accounts: config.Accounts, Spawner: config.Spawner})
+	mux.Handle("POST "+guestpb.BatchPath, batch.Service{Spawner: config.Spawner})
 	mux.Handle("POST "+buildpb.LayerPath, config.Layers)
 	keeper := &tokens.Keeper{Dir: guestpb.TokensDir, Node: guestpb.TokensAddress.String()}
 	control := &control{config: config, commands: commands, interpreter: interpreter, tokens: keeper}

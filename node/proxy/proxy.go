@@ -75,7 +75,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // forward returns nil once it has answered.
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, sandboxID string) *api.Error {
 	path := r.URL.Path
-	if api.ServicePort(path) == "" && path != guestpb.DiffPath && path != guestpb.TunnelPath {
+	isForGateway := path == guestpb.DiffPath || path == guestpb.TunnelPath || path == guestpb.BatchPath
+	if api.ServicePort(path) == "" && !isForGateway {
 		return api.Errorf(http.StatusNotFound, "a sandbox has no route %.100q", path)
 	}
 	epoch, _ := strconv.ParseUint(r.Header.Get(nodepb.HeaderEpoch), 10, 64) // no sandbox has epoch 0

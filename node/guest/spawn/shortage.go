@@ -85,6 +85,11 @@ func measure(g cgroup) commandMemory {
 	return used
 }
 
+// ResidentBytes is the memory that the process and all that it has started use now.
+func (p *Process) ResidentBytes() int64 {
+	return int64(measure(p.cgroup).pages) * int64(os.Getpagesize())
+}
+
 // FreeMemory is KillLargest, unless use has fallen well below what the node has measured. A
 // late request would otherwise end the next largest process, after the culprit.
 func (s *Spawner) FreeMemory(ctx context.Context, measuredMB int64) error {

@@ -32,6 +32,8 @@ func TestOfficialSDKs(t *testing.T) {
 	w.run("names", testNames)
 	w.run("names in JavaScript", func(w world) { w.javascript("js/names.test.cjs") })
 	w.run("names in commands", testNamesInCommands)
+	w.run("Piston's API", func(w world) { testPiston(w.checkedByOpenAPI("E2B_API_URL")) })
+	w.run("Piston's clients", testPistonClients)
 	w.run("E2B's command", func(w world) { testE2BCommand(w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
 	w.run("with only the API's URL", testSDKsStayAwayFromE2B)
 	w.run("behind a balancer", testSlowCallsBehindABalancer)
