@@ -82,6 +82,9 @@ func (p *eventPrinter) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if p.options.SandboxID != "" && len(events) > 0 { // a name would be of no use once the sandbox has ended
+			p.options.SandboxID = events[0].SandboxID
+		}
 		if len(events) == limit { // there may be older ones, which are not wanted
 			p.horizon = events[0].Timestamp
 		}
