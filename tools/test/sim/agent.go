@@ -145,7 +145,7 @@ func (a *agent) admit(command *nodepb.Command) (finish func() *nodepb.Reply) {
 	case *nodepb.Command_Job:
 		return a.startJob(kind.Job)
 	case *nodepb.Command_Deliver:
-		return func() *nodepb.Reply { return a.deliver(kind.Deliver) }
+		return func() *nodepb.Reply { return deliver(a, kind.Deliver) }
 	case *nodepb.Command_Stop:
 		reply = a.stop(kind.Stop, command.Term)
 	case *nodepb.Command_ApplyEgress:

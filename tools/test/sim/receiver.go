@@ -62,7 +62,7 @@ func (c *crowd) subscribe(d *dice) {
 }
 
 // deliver is the model of package node/webhook.
-func (a *agent) deliver(d *nodepb.Deliver) *nodepb.Reply {
+func deliver(a *agent, d *nodepb.Deliver) *nodepb.Reply {
 	w, reply := a.world, done()
 	if d.OnlyCheck {
 		return reply
