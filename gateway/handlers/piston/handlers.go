@@ -4,6 +4,7 @@ package piston
 
 import (
 	"cmp"
+	"encoding/base64"
 	"net/http"
 	"strings"
 	"sync"
@@ -54,13 +55,7 @@ func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard) {
 func acceptAuthorization(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		r := c.Request()
-		key := r.Header.Get(echo.HeaderAuthorization)
-		if user, password, ok := r.BasicAuth(); ok {
-			key = cmp.Or(password, user)
-		} else if scheme, token, _ := strings.Cut(key, " "); strings.EqualFold(scheme, "Bearer") {
-			key = token
-		}
-		key = cmp.Or(r.Header.Get(api.HeaderAPIKey), strings.TrimSpace(key))
+		key := cmp.Or(r.Header.Get(api.HeaderAPIKey), keyIn(r.Header.Get(echo.HeaderAuthorization)))
 		if key == "" {
 			return api.Errorf(http.StatusUnauthorized,
 				"no API key: send one in the Authorization header, or put it in the URL, as in https://KEY@HOST")
@@ -68,6 +63,20 @@ func acceptAuthorization(next echo.HandlerFunc) echo.HandlerFunc {
 		r.Header.Set(api.HeaderAPIKey, key)
 		return next(c)
 	}
+}
+
+func keyIn(authorization string) string {
+	scheme, value, _ := strings.Cut(authorization, " ")
+	value = strings.TrimSpace(value)
+	switch strings.ToLower(scheme) {
+	case "bearer":
+		return value
+	case "basic": // Node.js sends no colon if the URL has none, which Request.BasicAuth refuses
+		credentials, _ := base64.StdEncoding.DecodeString(value) // what is not base64 is no key
+		user, password, _ := strings.Cut(string(credentials), ":")
+		return cmp.Or(password, user)
+	}
+	return authorization
 }
 
 func (h *Handlers) limitJobs(next echo.HandlerFunc) echo.HandlerFunc {
