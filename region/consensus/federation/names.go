@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -23,45 +24,64 @@ const (
 	maxListedNames = 50_000
 )
 
-// setName applies a log entry. It returns the ID that the record has afterwards, or an error.
-func (s *state) setName(change *directorypb.NameChange) any {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	holder, exists := s.names[change.Key]
+// A nameTable has the records, as in directorypb.NameRecords. It is safe for concurrent use.
+type nameTable struct {
+	mu  sync.Mutex
+	ids map[string]string
+}
+
+// all returns a copy, for a snapshot.
+func (t *nameTable) all() map[string]string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.ids)
+}
+
+func (t *nameTable) replace(records map[string]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ids = clone(records)
+}
+
+// set applies a log entry. It returns the ID that the record has afterwards, or an error.
+func (t *nameTable) set(change *directorypb.NameChange) any {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	holder, exists := t.ids[change.Key]
 	// If there is no record, then the one that the caller saw has been dropped.
 	if exists && holder != change.Ended {
 		return holder
 	}
-	if !exists && len(s.names) >= maxNames {
+	if !exists && len(t.ids) >= maxNames {
 		return refuse("the deployment has its limit of %d named sandboxes; kill some", maxNames)
 	}
-	s.names[change.Key] = change.Id
+	t.ids[change.Key] = change.Id
 	return change.Id
 }
 
-// dropNames applies a log entry.
-func (s *state) dropNames(ended *directorypb.NameRecords) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// drop applies a log entry.
+func (t *nameTable) drop(ended *directorypb.NameRecords) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for key, id := range ended.Ids {
-		if s.names[key] == id {
-			delete(s.names, key)
+		if t.ids[key] == id {
+			delete(t.ids, key)
 		}
 	}
 }
 
-func (s *state) holderOf(key string) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.names[key]
+func (t *nameTable) holderOf(key string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ids[key]
 }
 
-// namesBornIn starts at a random place, as a range over a map does.
-func (s *state) namesBornIn(region string) map[string]string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// bornIn starts at a random place, as a range over a map does.
+func (t *nameTable) bornIn(region string) map[string]string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	found := map[string]string{}
-	for key, id := range s.names {
+	for key, id := range t.ids {
 		if isBornIn(region, id) {
 			found[key] = id
 		}
@@ -100,13 +120,13 @@ func (v *Voter) FindName(
 	if v.log.Verify() != nil {
 		return nil, errNotLeader
 	}
-	reply := &directorypb.FindNameResponse{Id: v.state.holderOf(req.Key)}
+	reply := &directorypb.FindNameResponse{Id: v.state.names.holderOf(req.Key)}
 	isFree := func() bool { return reply.Id == "" || reply.Id == req.Ended }
 	if req.Creator == "" || !isFree() {
 		return reply, nil
 	}
 	hasTurn := v.turns.take(ctx, req.Key, req.Creator)
-	reply.Id = v.state.holderOf(req.Key) // the turn before may have ended with a sandbox
+	reply.Id = v.state.names.holderOf(req.Key) // the turn before may have ended with a sandbox
 	if !isFree() {
 		v.turns.end(req.Key, req.Creator)
 	}
@@ -122,7 +142,7 @@ func (v *Voter) SetName(ctx context.Context, req *directorypb.SetNameRequest) (*
 	change := req.GetChange()
 	defer v.turns.end(change.GetKey(), req.Creator)
 	if change.GetId() == "" {
-		return &directorypb.FindNameResponse{Id: v.state.holderOf(change.GetKey())}, nil
+		return &directorypb.FindNameResponse{Id: v.state.names.holderOf(change.GetKey())}, nil
 	}
 	holder, err := commit[string](v, &directorypb.Change{Kind: &directorypb.Change_SetName{SetName: change}})
 	return &directorypb.FindNameResponse{Id: holder}, err
@@ -137,7 +157,7 @@ func (v *Voter) ListNames(ctx context.Context, _ *directorypb.ListNamesRequest) 
 	if !v.Leads() {
 		return nil, errNotLeader
 	}
-	return &directorypb.NameRecords{Ids: v.state.namesBornIn(region)}, nil
+	return &directorypb.NameRecords{Ids: v.state.names.bornIn(region)}, nil
 }
 
 // DropNames implements directorypb.FederationHandler.

@@ -44,7 +44,7 @@ func TestNamesThroughTheLogAndSnapshots(t *testing.T) {
 		if s.Restore(io.NopCloser(bytes.NewReader(data))) != nil || len(s.current.Names) > 0 {
 			t.Fatal("the snapshot did not open, or has put name records in the directory")
 		}
-		if got := s.holderOf("k"); got != step.want {
+		if got := s.names.holderOf("k"); got != step.want {
 			t.Fatalf("after %v the record has %q, want %q", step.change, got, step.want)
 		}
 	}

@@ -38,7 +38,7 @@ type state struct {
 	history    history
 	changed    chan struct{} // closed when current is replaced
 	ownerships map[string]*directorypb.Ownership
-	names      map[string]string // as in directorypb.NameRecords
+	names      nameTable
 	// registry is replaced by each change too. It is nil if credentials are issued by hand.
 	registry *joinpb.Registry
 	// keyring is kept beside the directory too, since each process may see only its own part.
@@ -50,7 +50,7 @@ func newState() *state {
 	s := &state{
 		changed:    make(chan struct{}),
 		ownerships: map[string]*directorypb.Ownership{},
-		names:      map[string]string{},
+		names:      nameTable{ids: map[string]string{}},
 	}
 	s.replace(&directorypb.Directory{Format: directorypb.Format})
 	return s
@@ -127,9 +127,9 @@ func (s *state) Apply(entry *raft.Log) any {
 	case *directorypb.Change_Barrier:
 		return s.applyBarrier(version)
 	case *directorypb.Change_SetName:
-		return s.setName(change.GetSetName())
+		return s.names.set(change.GetSetName())
 	case *directorypb.Change_DropNames:
-		s.dropNames(change.GetDropNames())
+		s.names.drop(change.GetDropNames())
 		return current
 	default:
 		return s.applyToSettings(change, version)
@@ -295,7 +295,7 @@ func (s *state) Snapshot() (raft.FSMSnapshot, error) {
 	taken := s.revisionLocked()
 	taken.Settings = taken.Settings.ShallowCopy()
 	taken.Settings.Ownerships = maps.Clone(s.ownerships)
-	taken.Settings.Names = maps.Clone(s.names)
+	taken.Settings.Names = s.names.all()
 	taken.Settings.Registry = s.registry
 	taken.Settings.Keyring = s.keyring
 	return snapshot{taken}, nil
@@ -312,7 +312,7 @@ func (s *state) Restore(r io.ReadCloser) error {
 	}
 	s.mu.Lock()
 	s.ownerships = clone(d.Ownerships)
-	s.names = clone(d.Names)
+	s.names.replace(d.Names)
 	s.registry = d.Registry
 	s.keyring = d.Keyring
 	s.mu.Unlock()
