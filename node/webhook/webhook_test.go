@@ -43,7 +43,9 @@ func TestWhatCountsAsAccepted(t *testing.T) {
 			_, err = w.Write(make([]byte, 4096))
 		}
 	})
-	routes.HandleFunc("/refuses", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "private words", 503) })
+	routes.HandleFunc("/refuses", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "private words", http.StatusServiceUnavailable)
+	})
 	routes.HandleFunc("/hangs-up", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 	routes.Handle("/redirects", http.RedirectHandler("/target", http.StatusTemporaryRedirect))
 	routes.HandleFunc("/target", func(http.ResponseWriter, *http.Request) { t.Error("a redirect was followed") })
