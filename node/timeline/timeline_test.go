@@ -193,7 +193,8 @@ func TestARewindMakesABranch(t *testing.T) {
 		r.add(second, 2)
 		storedtest.Equal(r.T, r.tree(second), "0>1* 1>2 2>3 3>4! 1>5* 5>6*")
 		storedtest.Equal(r.T, r.findStep(refTo(second), 4).NoCheckpoint, whyEnded)
-		storedtest.Equal(r.T, r.ask(&timelinepb.ReadRequest{Ref: refTo(second), From: 5, Exact: true, Diff: true}).Body, "patch")
+		diff := r.ask(&timelinepb.ReadRequest{Ref: refTo(second), From: 5, Exact: true, Diff: true})
+		storedtest.Equal(r.T, diff.Body, "patch")
 		storedtest.Equal(r.T, r.ask(&timelinepb.ReadRequest{Ref: refTo(second), From: 7, Exact: true}).Code, http.StatusGone)
 
 		r.stop(second)

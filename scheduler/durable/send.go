@@ -25,7 +25,8 @@ func copyToRegion(
 	ctx context.Context, store *storage.Store, others *peers.Peers, region string, req *schedulerpb.ReceiveRequest,
 ) (*nodepb.Saved, error) {
 	s := req.Sandbox
-	offer := &nodepb.Offer{Ref: &nodepb.StoredRef{Tenant: s.Tenant, Id: req.Saved.Id}, Region: region, Timeline: s.Timeline}
+	ref := &nodepb.StoredRef{Tenant: s.Tenant, Id: req.Saved.Id}
+	offer := &nodepb.Offer{Ref: ref, Region: region, Timeline: s.Timeline}
 	source, err := store.Offer(ctx, req.Saved.Node, offer)
 	if err != nil {
 		return nil, err
