@@ -1,9 +1,11 @@
 package firecracker
 
 import (
+	"bytes"
 	"context"
 	"debug/elf"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -14,7 +16,8 @@ import (
 )
 
 const (
-	oldestRelease = "1.16.0"
+	// The jailer of 1.16.0 cannot join a network namespace that is named by a link in /proc.
+	oldestRelease = "1.16.1"
 	// ReleasesURL is where operators get the binaries.
 	ReleasesURL = "https://github.com/firecracker-microvm/firecracker/releases"
 )
@@ -73,6 +76,24 @@ func CheckKernel(path string) error {
 		return fmt.Errorf("the guest kernel %s has to be an uncompressed ELF file, as `skerry setup` makes: %w", path, err)
 	}
 	return kernel.Close()
+}
+
+// CheckModules returns an error if the stock kernel's archive of drivers lacks one that only some
+// sandboxes need, so that no probe would miss it. An earlier release's archive does.
+func CheckModules(path string) error {
+	archive, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	for _, driver := range []struct{ name, neededBy string }{
+		{"dm-mod", "tenants' templates"},
+		{"br_netfilter", "Docker"},
+	} {
+		if !bytes.Contains(archive, []byte("-"+driver.name+".ko\x00")) {
+			return fmt.Errorf("%s lacks the driver %s, without which %s cannot start", path, driver.name, driver.neededBy)
+		}
+	}
+	return nil
 }
 
 // series returns the first two numbers of a release.

@@ -48,7 +48,8 @@ const (
 	firecrackerFix = "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"
 	runtimeFix     = "use a host with working KVM, and a directory that is mounted without nodev and noexec; " +
 		"or use --runtime gvisor"
-	sandboxFix = "lift any security profile that denies this process seccomp, ptrace or mount"
+	guestKernelFix = "run `skerry setup --rebuild`, or install a bundle that this release has made"
+	sandboxFix     = "lift any security profile that denies this process seccomp, ptrace or mount"
 )
 
 var quickChecks = []check{
@@ -68,6 +69,7 @@ func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir strin
 	slowChecks := []check{
 		{name: "Firecracker", run: trial.binaries, fix: firecrackerFix},
 		{name: "runtime", run: trial.choose, fix: runtimeFix, dependent: true},
+		{name: "guest kernel", run: trial.guestKernel, fix: guestKernelFix, dependent: true},
 		{name: "sandbox", run: trial.sandbox, fix: sandboxFix, dependent: true},
 	}
 	return run(ctx, lib, slices.Concat(quickChecks, slowChecks))

@@ -92,6 +92,16 @@ func (t *trial) choose(ctx context.Context, lib assets.Dir) (_ string, err error
 	return fmt.Sprintf("%s, since %s", t.choice.Runtime.Info().Name, t.choice.Reason), nil
 }
 
+func (t *trial) guestKernel(_ context.Context, lib assets.Dir) (string, error) {
+	switch {
+	case t.choice.Runtime.Info().Name != nodepb.Firecracker:
+		return "gVisor needs none", nil
+	case t.cfg.Kernel != "":
+		return t.cfg.Kernel + ", whose drivers are not checked", nil
+	}
+	return lib.Kernel(), firecracker.CheckModules(lib.Modules())
+}
+
 func (t *trial) sandbox(ctx context.Context, _ assets.Dir) (_ string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sandboxTimeout+t.cfg.ProbeTimeout)
 	defer cancel()

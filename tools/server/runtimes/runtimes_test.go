@@ -23,6 +23,7 @@ func TestUnusableBinaries(t *testing.T) {
 	for cause, pair := range map[string][2]string{
 		"is not installed":   {filepath.Join(t.TempDir(), "missing"), says("Jailer v1.16.1")},
 		"or later is needed": {says("Firecracker v1.9.1"), says("Jailer v1.9.1")},
+		"is release 1.16.0,": {says("Firecracker v1.16.0"), says("Jailer v1.16.0")},
 		"is 1.16.0":          {says("Firecracker v1.16.1"), says("Jailer v1.16.0")},
 		"is not Jailer":      {says("Firecracker v1.16.1"), says("Firecracker v1.16.1")},
 	} {
