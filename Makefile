@@ -48,7 +48,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs 
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) firefox desktop-sdk rclone
+.PHONY: $(EXTRAS) lab-qemu firefox desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
@@ -93,7 +93,7 @@ test-long: dist
 # Needs FIRECRACKER_BIN and JAILER_BIN.
 test-firecracker:
 	@go run ./tools/test/kvmlab -check
-	@+$(TOGETHER) $(FOR_BUILD) sdks registry qemu
+	@+$(TOGETHER) $(FOR_BUILD) sdks registry image-docker lab-qemu
 	go run ./tools/test/kvmlab
 
 lint:
@@ -165,6 +165,10 @@ host:
 
 qemu: host
 	@deploy/host-packages.sh --qemu
+
+lab-qemu: qemu
+	@deploy/host-packages.sh --lab
+	@$(NICE) $(CACHED) tools/toolchain/lab-qemu $(TOOLS)/lab-qemu
 
 buildah: host
 	@deploy/host-packages.sh --buildah

@@ -3,6 +3,7 @@
 # also what testing the microVMs' guest needs; with --chromium or --firefox, what testing the
 # console needs; with --buildah, what Dockerfiles' results are compared with;
 # with --ssh, the clients that `skerry ssh` is tested with;
+# with --lab, what the KVM lab's QEMU is built with;
 # with --strace, what slows a benchmark's disk; with --cross ARCH, a compiler for that.
 # With --go it only checks for Go.
 set -euo pipefail
@@ -45,6 +46,15 @@ case $* in
 --ssh)
 	need openssh-client command -v ssh
 	need rsync command -v rsync
+	;;
+--lab)
+	need dpkg-dev command -v dpkg-source
+	need meson command -v meson
+	need pkg-config command -v pkg-config
+	need libglib2.0-dev pkg-config glib-2.0
+	need libpixman-1-dev pkg-config pixman-1
+	need libslirp-dev pkg-config slirp
+	need libfdt-dev test -e /usr/include/libfdt.h
 	;;
 --strace) need strace command -v strace ;;
 "--cross arm64") need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc ;;

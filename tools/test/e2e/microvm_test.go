@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
+	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 )
@@ -23,6 +26,19 @@ func TestInMicroVMs(t *testing.T) {
 		b := w.create(options{Template: "site"})
 		w.equal(b.login(look), "built .: Dockerfile bin note twin bin: tool 2 /image:")
 		w.equal(b.fork(1)[0].login(look), b.login(look))
+	})
+
+	// Each layer is a disk, and a microVM has interrupts for only so many devices.
+	w.run("an image with the most layers", func(w world) {
+		w.build("layers-1", "--archive", w.saved(w.smallImage()), "--memory-mb=256")
+		for layers := 2; layers <= machine.MaxImageLayers; layers++ {
+			from, step := fmt.Sprint("FROM template/layers-", layers-1), fmt.Sprint("COPY Dockerfile /layers/", layers)
+			w.build(fmt.Sprint("layers-", layers), "--memory-mb=256", w.dockerfile(from, step))
+		}
+		b := w.create(options{Template: fmt.Sprint("layers-", machine.MaxImageLayers)})
+		const count = "echo $(ls /sys/block/dm-0/slaves | wc -l) $(cat /layers/* | grep -c FROM)"
+		want := fmt.Sprint(machine.MaxImageLayers, machine.MaxImageLayers-1)
+		w.equal(b.fork(1)[0].login(count), want)
 	})
 
 	w.run("a volume", func(w world) {
@@ -58,4 +74,31 @@ func TestInMicroVMs(t *testing.T) {
 			return len(samples) > 0 && samples[len(samples)-1].MemUsed > 0 && samples[len(samples)-1].DiskTotal > 0
 		})
 	})
+}
+
+func TestMicroVMsMoveAndFailOver(t *testing.T) {
+	w := startWorld(t, "--schedulers=1", "--pool=0")
+	opts := durable(seattle)
+	opts.Template = api.TemplateBase
+	b := w.create(opts)
+	b.remember("4M")
+
+	moved, err := b.Migrate(w.Context(), "fra")
+	w.check(err)
+	w.equal(moved.Region, "fra")
+	b.recall()
+
+	b.awaitStandby("sjc")
+	b.sh("echo saved >file")
+	checkpoint := b.checkpoint()
+	b.sh("echo lost >file")
+	w.signal(syscall.SIGKILL, "fra")
+	w.eventually("the standby has it", func() bool {
+		now, err := w.client.Get(w.Context(), b.SandboxID)
+		return err == nil && now.Region == "sjc"
+	})
+	w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true)
+	w.equal(b.sh("cat file"), "saved")
+	b.recall()
+	w.equal(b.events(), "[moved sjc>fra region-lost fra>sjc]")
 }

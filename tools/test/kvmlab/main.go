@@ -29,7 +29,7 @@ type suite struct{ dir, pattern string }
 var suites = []suite{
 	{"node/host/cgroup", "."},
 	{"tools/server/runtimes", "."},
-	{"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs)$"},
+	{"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs|MicroVMsMoveAndFailOver|Docker)$"},
 }
 
 // program returns the path of the suite's test program in a folder.
@@ -99,7 +99,7 @@ func run(ctx context.Context, onlyCheck bool, only, kernel string) error {
 
 	results := &tally{out: os.Stdout}
 	for _, s := range suites {
-		args := []string{"-test.v", "-test.timeout=90m", "-test.run=" + cmp.Or(only, s.pattern)}
+		args := []string{"-test.v", "-test.timeout=3h", "-test.run=" + cmp.Or(only, s.pattern)}
 		err = errors.Join(err, place.run(ctx, results, s.dir, s.program(programs), args))
 	}
 	fmt.Printf("kvmlab: Firecracker %s: %s\n", binaries.Release, results)

@@ -54,7 +54,10 @@ type lab struct {
 	machine  *qemu.Machine
 }
 
-const mountPoint = "/mnt"
+const (
+	labQEMU    = ".tools/lab-qemu/qemu-system-x86_64"
+	mountPoint = "/mnt"
+)
 
 func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 	payload, scratch := filepath.Join(l.dir, "payload.erofs"), filepath.Join(l.dir, "scratch")
@@ -62,6 +65,7 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		cp "$3" "$1/firecracker"
 		cp "$4" "$1/jailer"
 		cp -rLp --parents bin lib/skerry/image lib/skerry/kernel lib/skerry/gvisor lib/skerry/guest.* \
+			lib/skerry/docker \
 			.tools/sdks/node_modules .tools/registry/busybox tools/test/e2e/js tools/server/runtimes node/host/cgroup "$1"
 		mkfs.erofs --quiet -E noinline_data "$2" "$1"`,
 		"sh", filepath.Dir(programs), payload, l.binaries.Firecracker, l.binaries.Jailer)
@@ -81,7 +85,7 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		MemoryMB: 6 << 10,
 		DiskMB:   1 << 10,
 		Kernel:   l.kernel,
-		KVM:      true,
+		LabQEMU:  labQEMU,
 		Disks:    []string{payload, scratch},
 	})
 	if err != nil {

@@ -36,8 +36,9 @@ type Config struct {
 	MemoryMB, DiskMB int
 	// Kernel is a folder that deploy/kernel has made. Empty means that of Lib.
 	Kernel string
-	// KVM loads the drivers with which the machine can run microVMs itself.
-	KVM bool
+	// LabQEMU is the program that tools/toolchain/lab-qemu has built. With it, the machine can run
+	// microVMs itself.
+	LabQEMU string
 	// Image is the root image. Empty means the stock one.
 	Image string
 	// UpperLayers lie on that image.
@@ -62,7 +63,7 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 	initrd, disk := filepath.Join(cfg.Dir, "initrd"), filepath.Join(cfg.Dir, "disk")
 	kernel := cmp.Or(cfg.Kernel, filepath.Dir(cfg.Lib.Kernel()))
 	archives := []string{filepath.Join(kernel, assets.ModulesFile), cfg.Lib.GuestInitramfs()}
-	if cfg.KVM {
+	if cfg.LabQEMU != "" {
 		archives = append(archives, filepath.Join(kernel, filepath.Base(cfg.Lib.LabModules())))
 	}
 	err := errors.Join(
@@ -92,6 +93,11 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s-10.0.2.15:%d", port.Addr(), guestpb.Port),
 		"-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
 	}
+	if cfg.LabQEMU != "" {
+		// The machine's clock counts a nanosecond for each instruction. So a timeout in it does not
+		// pass just because emulation is slow, or the host is busy.
+		args = append(args, "-icount", "shift=0")
+	}
 	image := cmp.Or(cfg.Image, cfg.Lib.RootImage())
 	for i, path := range slices.Concat([]string{image, disk}, cfg.UpperLayers, cfg.Disks) {
 		options := fmt.Sprintf("if=none,id=disk%d,format=raw,cache=unsafe,file=%s", i, strings.ReplaceAll(path, ",", ",,"))
@@ -100,7 +106,7 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 		}
 		args = append(args, "-drive", options, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))
 	}
-	if err := m.start(args); err != nil {
+	if err := m.start(cmp.Or(cfg.LabQEMU, "qemu-system-x86_64"), args); err != nil {
 		return nil, err
 	}
 
@@ -131,7 +137,7 @@ func write(path string, fill func(*os.File) error) error {
 	return errors.Join(fill(f), f.Close())
 }
 
-func (m *Machine) start(args []string) error {
+func (m *Machine) start(program string, args []string) error {
 	console, err := os.Create(m.console)
 	if err != nil {
 		return err
@@ -139,7 +145,7 @@ func (m *Machine) start(args []string) error {
 	defer console.Close()
 	var life context.Context
 	life, m.kill = context.WithCancel(context.Background())
-	cmd := exec.CommandContext(life, "qemu-system-x86_64", args...)
+	cmd := exec.CommandContext(life, program, args...)
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
