@@ -54,6 +54,19 @@ func TestInMicroVMs(t *testing.T) {
 		w.equal(b.sh("cat /mnt/shared/forked"), "three")
 	})
 
+	w.run("a timeline", func(w world) {
+		b := w.create(options{Template: api.TemplateBase, Timeline: true})
+		b.sh("echo one | tee file >/dev/shm/kept")
+		b.sh("echo two | tee file >/dev/shm/kept")
+		timeline := w.client.Timeline(b.SandboxID)
+		diff, err := timeline.Diff(w.Context(), 2)
+		w.check(err)
+		w.contains(string(diff), "-one\n+two\n")
+		_, err = timeline.Rewind(w.Context(), 1)
+		w.check(err)
+		w.equal(b.sh("cat file /dev/shm/kept"), "one\none")
+	})
+
 	w.run("Bash and JavaScript, and metrics", func(w world) {
 		b := w.create(options{Template: api.TemplateBase})
 		cell := func(b box, language, code string) string {
