@@ -112,6 +112,9 @@ func (p *Poster) post(ctx context.Context, d *nodepb.Deliver) error {
 		return cmp.Or(ctx.Err(), err)
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusSwitchingProtocols { // its body is the connection itself, which ctx does not end
+		return fmt.Errorf("it answered %d", resp.StatusCode)
+	}
 	// The status is the answer. The body is read only so that the connection can be used again.
 	defer time.AfterFunc(time.Second, cancel).Stop()
 	_, _ = io.CopyN(io.Discard, resp.Body, maxAnswerBytes)

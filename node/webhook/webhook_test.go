@@ -47,6 +47,15 @@ func TestWhatCountsAsAccepted(t *testing.T) {
 		http.Error(w, "private words", http.StatusServiceUnavailable)
 	})
 	routes.HandleFunc("/hangs-up", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	routes.HandleFunc("/upgrades", func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		t.Cleanup(func() { conn.Close() })
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: silence\r\n\r\n")
+	})
 	routes.Handle("/redirects", http.RedirectHandler("/target", http.StatusTemporaryRedirect))
 	routes.HandleFunc("/target", func(http.ResponseWriter, *http.Request) { t.Error("a redirect was followed") })
 	server := httptest.NewServer(routes)
@@ -57,6 +66,7 @@ func TestWhatCountsAsAccepted(t *testing.T) {
 		"/accepts":   "",
 		"/endless":   "",
 		"/refuses":   "it answered 503",
+		"/upgrades":  "it answered 101",
 		"/hangs-up":  "it closed the connection without an answer",
 		"/redirects": "it answered 307, and redirects are not followed; give the webhook the final URL",
 	} {
