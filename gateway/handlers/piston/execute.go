@@ -13,12 +13,12 @@ import (
 )
 
 func (h *Handlers) execute(c echo.Context) error {
-	var body api.PistonJob
+	var body request
 	// Piston passes over fields that it does not know, so its clients may send some.
 	if err := httpx.ReadForeignJSON(c, &body, maxBodyBytes); err != nil {
 		return err
 	}
-	j, err := readJob(&body)
+	j, err := readJob(body.job())
 	if err != nil {
 		return err
 	}
