@@ -25,13 +25,17 @@ func (s *session) remember(ctx context.Context, sandbox *skerry.Sandbox) {
 	}
 }
 
-// killIfOwned leaves one that it is not sure of to its timeout.
+// killIfOwned leaves one that it is not sure of to its timeout. That goes for one with a name too,
+// since others may have found it by that.
 func (s *session) killIfOwned(ctx context.Context, id string) error {
+	sandbox, err := s.client.Get(ctx, id)
+	if err != nil {
+		return err
+	}
+	if sandbox.Metadata[api.MetadataName] != "" {
+		return nil
+	}
 	if s.made == nil {
-		sandbox, err := s.client.Get(ctx, id)
-		if err != nil {
-			return err
-		}
 		if _, err := sandbox.Stat(ctx, s.ownerFile(id)); err != nil {
 			return nil
 		}

@@ -62,6 +62,15 @@ func testMCPAtTheGateway(w world) {
 	w.equal(fmt.Sprint(created[0].KeyID, created[0].Client, created[0].Created),
 		fmt.Sprint(key.ID, "127.0.0.1", tenant.listed()))
 
+	// Closing a session leaves a sandbox that others may have found by its name.
+	w.skerry("tenants", "set", "travelling-agent", "--max-sandboxes=2")
+	first := session
+	session = "Mcp-Session-Id: " + post(initialize).header.Get("Mcp-Session-Id")
+	w.lacks(call("create_sandbox", `{"name": "shared"}`).body, `"isError":true`)
+	w.equal(w.http("DELETE", "/mcp", "", "X-API-Key: "+key.Secret, session).status, http.StatusNoContent)
+	w.check(tenant.client.Kill(w.Context(), "shared"))
+	session = first
+
 	// A call counts once, however many it makes.
 	w.skerry("tenants", "set", "travelling-agent", "--requests-per-second=1")
 	w.contains(call("run_code", `{"code": "x"}`).body, `result:\n21`)
