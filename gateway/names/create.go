@@ -113,8 +113,7 @@ func (c *creation) createAndSwap(ctx context.Context) (_ Outcome, err error) {
 	switch {
 	case err != nil: // the swap may have been made, and the sandbox given to another create, so it is not killed
 		return Outcome{}, err
-	case holder != id:
-		c.kill(ctx, id)
+	case holder != id: // a kill would be announced as an event, so it is left to be removed as unconfirmed
 		return c.connect(ctx, holder)
 	case time.Since(madeAt) > confirmWithin: // it may have been removed by now
 		return c.connect(ctx, id)
@@ -139,14 +138,6 @@ func (c *creation) giveUpTurn(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	_, _ = c.swap(ctx, "") // or the turn runs out
-}
-
-func (c *creation) kill(ctx context.Context, id string) {
-	about := router.Subject{Kind: router.KindSandbox, ID: id, Timeout: cleanupTimeout}
-	ref := &schedulerpb.Ref{Tenant: c.name.tenant, Id: id}
-	// If this fails, the sandbox is removed as abandoned.
-	_, _, _ = router.Call(context.WithoutCancel(ctx), c.registry.Router, ref.Tenant, about, ref,
-		schedulerpb.SchedulerClient.Delete)
 }
 
 // connect hands over a sandbox that has the name, if it is what the request asks for. The region

@@ -36,7 +36,6 @@ type Forker struct {
 	pins      *storage.Pins
 	creator   *Creator
 	pauser    *Pauser
-	killer    *Killer
 	confirmer *Confirmer
 	timelines *timelines.Service
 	newID     func() string
@@ -129,9 +128,9 @@ func (f *Forker) attempt(ctx context.Context, req *schedulerpb.ForkRequest) ([]C
 // killStarted is for the children of a capture that their siblings cannot have. All start from the same moment.
 func (f *Forker) killStarted(ctx context.Context, children []Child) {
 	term.ForEach(children, func(_ int, c Child) {
-		if c.Err == nil {
-			// If this fails, it is removed for never being confirmed.
-			_ = f.killer.Kill(ctx, &schedulerpb.Ref{Tenant: c.Sandbox.Tenant, Id: c.Sandbox.Id})
+		// If this fails, it is removed for never being confirmed.
+		if c.Err == nil && f.term.RemoveUnused(c.Sandbox.Id) == nil {
+			f.nodes.StopCopyOf(ctx, c.Sandbox)
 		}
 	})
 }

@@ -99,7 +99,7 @@ func New(d Deps) *Service {
 		Confirmer: confirmer,
 		Creator:   creator,
 		Forker: &Forker{
-			term: t, nodes: d.Nodes, lease: d.Lease, pins: d.Store.Pins, killer: killer,
+			term: t, nodes: d.Nodes, lease: d.Lease, pins: d.Store.Pins,
 			creator: creator, pauser: pauser, confirmer: confirmer, timelines: d.Timelines, newID: d.NewID,
 		},
 		Pauser:    pauser,
