@@ -7,6 +7,7 @@ from .client import Client
 from .execution import CellError, Execution
 from .records import Change, Checkpoint, Diff, Durability, Event, Info
 from .sandbox import AsyncSandbox, Sandbox
+from .timeline import Connection, Patch, Step, StepFile, Timeline
 from .toolcalls import CellInterrupted
 from .tools import Tool, describe_tools
 
@@ -17,12 +18,17 @@ __all__ = [
     "Change",
     "Checkpoint",
     "Client",
+    "Connection",
     "Diff",
     "Durability",
     "Event",
     "Execution",
     "Info",
+    "Patch",
     "Sandbox",
+    "Step",
+    "StepFile",
+    "Timeline",
     "Tool",
     "describe_tools",
 ]

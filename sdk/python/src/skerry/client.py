@@ -2,13 +2,16 @@
 
 import os
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import e2b
 import e2b_code_interpreter
 import httpx
 from e2b.api import handle_api_exception
+from e2b.api.client_sync import get_api_client
 from e2b.sandbox_domains import SUPPORTED_SANDBOX_DOMAINS
+
+from .timeline import Pages, Patch, Step, Timeline, number_of
 
 # The server allows 5 minutes for saving a sandbox, and as long for restoring it.
 REQUEST_SECONDS = 660
@@ -42,6 +45,25 @@ class Client(e2b_code_interpreter.E2B):
     def config(self) -> e2b.ConnectionConfig:
         """Returns the settings as the SDK's own HTTP clients take them."""
         return e2b.ConnectionConfig(**self._params)
+
+    def timeline(self, sandbox_id: str) -> Timeline:
+        """Lists the steps of any sandbox, also one that is paused or has ended."""
+        pages = Pages()
+        while pages.query is not None:
+            pages.add(self._get(sandbox_id, "/timeline", params=pages.query))
+        return pages.timeline
+
+    def step_diff(self, sandbox_id: str, step: int | Step) -> Patch:
+        """Returns what one of those steps has changed in files, as a unified diff."""
+        return Patch.of(self._get(sandbox_id, f"/timeline/{number_of(step)}/diff").content)
+
+    def _get(self, sandbox_id: str, route: str, **request: Any) -> httpx.Response:
+        http = get_api_client(self.config()).get_httpx_client()
+        return succeeded(http.get(path_of(sandbox_id) + route, **request))
+
+
+def path_of(sandbox_id: str) -> str:
+    return f"/sandboxes/{quote(sandbox_id, safe='')}"
 
 
 def succeeded(response: httpx.Response) -> httpx.Response:

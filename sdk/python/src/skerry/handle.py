@@ -21,9 +21,10 @@ from e2b_code_interpreter.code_interpreter_async import AsyncSandbox as AsyncE2B
 from e2b_code_interpreter.code_interpreter_sync import Sandbox as E2BSandbox
 
 from . import lifetime, options, records
-from .client import Client, succeeded
+from .client import Client, path_of, succeeded
 from .download import replacing
 from .execution import Execution
+from .timeline import Pages, Patch, Step, Timeline, number_of, read_step
 from .toolcalls import DEFAULT_CONCURRENCY
 from .toolcell import ToolCell, context_of
 from .tools import Tools
@@ -61,6 +62,7 @@ class Handle(ABC, Generic[Official]):
         egress: bool | Iterable[str] | None = None,
         regions: Iterable[str] | None = None,
         durable: str | None = None,
+        timeline: bool = False,
         language: str | None = None,
         timeout: int | None = None,
         envs: Mapping[str, str] | None = None,
@@ -81,6 +83,7 @@ class Handle(ABC, Generic[Official]):
             If it is left out, the internet is open, but a snapshot's clone has its source's policy.
         regions: the only regions where it and its data may be.
         durable: the time between checkpoints, such as "10s". It then outlives its region.
+        timeline: whether each cell, command and file write is a step to rewind to.
         language: that of its cells, unless one names its own.
         timeout: its life in seconds. With none, it lives for as long as this program has it.
         volumes: the name of the volume to mount at each path.
@@ -97,6 +100,7 @@ class Handle(ABC, Generic[Official]):
                 regions,
                 name=name,
                 durable=durable,
+                timeline="on" if timeline else None,
                 image=image,
                 cpuCount=cpu_count,
                 memoryMB=memory_mb,
@@ -179,6 +183,10 @@ class Handle(ABC, Generic[Official]):
         created: Any = self._sdk(self._client).create(**self._request)
         self._attach(await _settled(created))
         self._lifetime.shared = "skerry.name" in self._request["metadata"]
+        return await self._take_up()
+
+    async def _take_up(self) -> Self:
+        """Finishes the start of a new sandbox, or ends it."""
         try:
             await self._info()  # the SDK does not show the headers that name region and runtime
         except BaseException as error:
@@ -203,10 +211,53 @@ class Handle(ABC, Generic[Official]):
         box._live_for(timeout)
         return box
 
-    async def _fork(self, count: int, timeout: int | None) -> list[Self]:
+    @classmethod
+    async def _from_step(
+        cls,
+        sandbox_id: str,
+        step: int | Step,
+        timeout: int | None,
+        language: str | None,
+        url: str | None,
+        api_key: str | None,
+    ) -> Self:
+        box = cls.__new__(cls)
+        box._client, box._language, box._timeout = Client(url, api_key), language, timeout
+        [outcome] = await box._fork_step(sandbox_id, step, 1, timeout)
+        if isinstance(outcome, Exception):
+            raise outcome
+        box._attach(outcome)
+        return await box._take_up()
+
+    async def _fork_step(
+        self, sandbox_id: str, step: int | Step, count: int, timeout: int | None
+    ) -> list[Official | Exception]:
+        """Is the official fork, which takes no step."""
+        body = {"step": number_of(step), "count": count, "timeout": _seconds(timeout)}
+        forked = self._http().post(f"{path_of(sandbox_id)}/fork", json=body)
+        sdk: Any = self._sdk(self._client)
+        outcomes: list[Official | Exception] = []
+        for outcome in succeeded(await _settled(forked)).json():
+            if outcome.get("sandbox") is None:
+                outcomes.append(SandboxException(outcome["error"]["message"]))
+                continue
+            child_id = outcome["sandbox"]["sandboxID"]
+            try:
+                outcomes.append(await _settled(sdk.connect(child_id, timeout=_seconds(timeout))))
+            except Exception as error:  # noqa: BLE001 (the caller raises it)
+                outcomes.append(error)
+                with contextlib.suppress(Exception):  # or its timeout ends it
+                    await _settled(sdk.kill(child_id, request_timeout=_KILL_SECONDS))
+        return outcomes
+
+    async def _fork(self, count: int, timeout: int | None, step: int | Step | None) -> list[Self]:
         timeout = self._timeout if timeout is None else timeout
         closings = self._lifetime.closings
-        forked: Any = self.e2b.fork(count=count, timeout=_seconds(timeout))
+        forked: Any
+        if step is None:
+            forked = self.e2b.fork(count=count, timeout=_seconds(timeout))
+        else:
+            forked = self._fork_step(self.id, step, count, timeout)
         outcomes: list[Official | Exception] = await _settled(forked)
         children = [
             self._around(outcome, self._client, self._language, timeout)
@@ -399,6 +450,25 @@ class Handle(ABC, Generic[Official]):
         """Lists the files that have changed since a snapshot, "@fork", or what it started from."""
         query = {"since": since or "", "path": path}
         return records.read_diff(await self._call("GET", "/diff", params=query))
+
+    async def _timeline(self) -> Timeline:
+        """Lists its steps, oldest first. This works for a time after it has ended, too."""
+        pages = Pages()
+        while pages.query is not None:
+            pages.add(await self._call("GET", "/timeline", params=pages.query))
+        return pages.timeline
+
+    async def _step(self, step: int) -> Step:
+        """Returns one step of its timeline."""
+        return read_step((await self._call("GET", f"/timeline/{step}")).json())
+
+    async def _step_diff(self, step: int | Step) -> Patch:
+        """Returns what a step has changed in files, as a unified diff."""
+        return Patch.of((await self._call("GET", f"/timeline/{number_of(step)}/diff")).content)
+
+    async def _rewind(self, step: int | Step) -> None:
+        """Gives it the memory and files that it had just after a step, or for 0 at its start."""
+        self._noted(await self._call("POST", "/rewind", json={"step": number_of(step)}))
 
     async def _checkpoint(self) -> records.Info:
         """Returns once no failover can take a durable sandbox back to before now."""

@@ -20,6 +20,7 @@ from e2b_code_interpreter.code_interpreter_sync import Sandbox as E2BSandbox
 
 from .client import Client
 from .handle import Handle, OnOutput
+from .timeline import Step
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,9 +61,25 @@ class Sandbox(_Blocking):
         """Finds a sandbox by its ID or name, and resumes it if it is paused."""
         return _run(cls._connect(sandbox_id, timeout, language, url, api_key))
 
-    def fork(self, count: int = 1, *, timeout: int | None = None) -> list[Self]:
-        """Returns copies with its memory and files, or raises and leaves none."""
-        return _run(self._fork(count, timeout))
+    @classmethod
+    def from_step(
+        cls,
+        sandbox_id: str,
+        step: int | Step,
+        *,
+        timeout: int | None = None,
+        language: str | None = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> Self:
+        """Starts a copy of any sandbox as it was just after a step, also if that has ended."""
+        return _run(cls._from_step(sandbox_id, step, timeout, language, url, api_key))
+
+    def fork(
+        self, count: int = 1, *, timeout: int | None = None, step: int | Step | None = None
+    ) -> list[Self]:
+        """Returns copies of it as it is, or was just after a step; or raises and leaves none."""
+        return _run(self._fork(count, timeout, step))
 
     @property
     def files(self) -> Filesystem:
@@ -85,6 +102,10 @@ class Sandbox(_Blocking):
     rollback = _blocking(_Blocking._rollback)
     adopt = _blocking(_Blocking._adopt)
     diff = _blocking(_Blocking._diff)
+    timeline = _blocking(_Blocking._timeline)
+    step = _blocking(_Blocking._step)
+    step_diff = _blocking(_Blocking._step_diff)
+    rewind = _blocking(_Blocking._rewind)
     checkpoint = _blocking(_Blocking._checkpoint)
     migrate = _blocking(_Blocking._migrate)
     events = _blocking(_Blocking._events)
@@ -142,9 +163,25 @@ class AsyncSandbox(_Async):
         """Finds a sandbox by its ID or name, and resumes it if it is paused."""
         return await cls._connect(sandbox_id, timeout, language, url, api_key)
 
-    async def fork(self, count: int = 1, *, timeout: int | None = None) -> list[Self]:
-        """Returns copies with its memory and files, or raises and leaves none."""
-        return await self._fork(count, timeout)
+    @classmethod
+    async def from_step(
+        cls,
+        sandbox_id: str,
+        step: int | Step,
+        *,
+        timeout: int | None = None,
+        language: str | None = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> Self:
+        """Starts a copy of any sandbox as it was just after a step, also if that has ended."""
+        return await cls._from_step(sandbox_id, step, timeout, language, url, api_key)
+
+    async def fork(
+        self, count: int = 1, *, timeout: int | None = None, step: int | Step | None = None
+    ) -> list[Self]:
+        """Returns copies of it as it is, or was just after a step; or raises and leaves none."""
+        return await self._fork(count, timeout, step)
 
     @property
     def files(self) -> AsyncFilesystem:
@@ -167,6 +204,10 @@ class AsyncSandbox(_Async):
     rollback = _Async._rollback
     adopt = _Async._adopt
     diff = _Async._diff
+    timeline = _Async._timeline
+    step = _Async._step
+    step_diff = _Async._step_diff
+    rewind = _Async._rewind
     checkpoint = _Async._checkpoint
     migrate = _Async._migrate
     events = _Async._events
