@@ -7,6 +7,7 @@ func init() {
 	query := []Param{
 		text("session", "A name under which later connections find the same sandboxes."),
 		text("template", "What the session's sandboxes start from."),
+		text("timeline", "off gives its sandboxes no timeline. The default is on."),
 		text("idle", "How long they outlive their last use, such as 15m."),
 	}
 	session := []Param{text("Mcp-Session-Id", "Set by the reply to initialize.")}

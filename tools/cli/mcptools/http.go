@@ -53,6 +53,11 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 	if err := checkIdle(idle); err != nil {
 		return api.Errorf(http.StatusBadRequest, "%v", err)
 	}
+	timeline := cmp.Or(r.URL.Query().Get("timeline"), "on")
+	hasTimeline, err := api.HasTimeline(map[string]string{api.MetadataTimeline: timeline})
+	if err != nil {
+		return api.Errorf(http.StatusBadRequest, "timeline must be on or off")
+	}
 	if max(len(name), len(id)) > maxNameBytes {
 		return api.Errorf(http.StatusBadRequest, "a session's name or ID has at most %d bytes", maxNameBytes)
 	}
@@ -62,7 +67,7 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, key string, gate
 		label:       digest(key, cmp.Or(name, id, rand.Text())),
 		sessionless: name == "" && id == "",
 		defaults:    h.defaults,
-		create:      skerry.CreateOptions{Template: r.URL.Query().Get("template"), Timeout: idle},
+		create:      skerry.CreateOptions{Template: r.URL.Query().Get("template"), Timeout: idle, Timeline: hasTimeline},
 	}
 	if r.Method == http.MethodPost {
 		return h.post(w, r, &caller{session: s})

@@ -25,6 +25,12 @@ func (s *session) remember(ctx context.Context, sandbox *skerry.Sandbox) {
 	}
 }
 
+// isMarked reports whether a sandbox is known to have the session's file.
+func (s *session) isMarked(ctx context.Context, sandbox *skerry.Sandbox) bool {
+	_, err := sandbox.Stat(ctx, s.ownerFile(sandbox.SandboxID))
+	return err == nil
+}
+
 // killIfOwned leaves one that it is not sure of to its timeout. That goes for one with a name too,
 // since others may have found it by that.
 func (s *session) killIfOwned(ctx context.Context, id string) error {
@@ -36,7 +42,7 @@ func (s *session) killIfOwned(ctx context.Context, id string) error {
 		return nil
 	}
 	if s.made == nil {
-		if _, err := sandbox.Stat(ctx, s.ownerFile(id)); err != nil {
+		if !s.isMarked(ctx, sandbox) {
 			return nil
 		}
 	}

@@ -31,7 +31,7 @@ func addSandboxTools(server *mcp.Server) {
 		Annotations: additive,
 		Description: "Copy a sandbox with its variables, files and running processes, and return the copies' sandbox_ids. " +
 			"Use it to try several things from the same state, or before a risky step. The original is unchanged.",
-	}, within(forkSandbox))
+	}, forkSandbox)
 	addTool(server, &mcp.Tool{
 		Name:        "list_sandboxes",
 		Title:       "List sandboxes",
@@ -75,15 +75,35 @@ func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) er
 }
 
 type forkInput struct {
-	Count int `json:"count,omitempty" jsonschema:"how many copies: 1 by default"`
+	Count int     `json:"count,omitempty" jsonschema:"how many copies: 1 by default"`
+	Step  *uint64 `json:"step,omitempty" jsonschema:"copy it as it was just after this step of its timeline, and not as it is now"` //nolint:lll // a tag cannot be split
 	inSandbox
 }
 
-func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in forkInput, a *answer) error {
+func forkSandbox(ctx context.Context, c *caller, in forkInput, a *answer) error {
+	if in.Step == nil {
+		return within(forkPresent)(ctx, c, in, a)
+	}
+	id, err := c.idToRead(ctx, in.SandboxID, a)
+	if err != nil {
+		return err
+	}
+	children, err := c.client.Timeline(id).Fork(ctx, *in.Step, cmp.Or(in.Count, 1), c.idle())
+	if err != nil {
+		return err
+	}
+	return reportForks(ctx, c, id, children, a)
+}
+
+func forkPresent(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in forkInput, a *answer) error {
 	children, err := sandbox.Fork(ctx, cmp.Or(in.Count, 1), c.idle())
 	if err != nil {
 		return err
 	}
+	return reportForks(ctx, c, sandbox.SandboxID, children, a)
+}
+
+func reportForks(ctx context.Context, c *caller, parent string, children []skerry.Child, a *answer) (err error) {
 	ids := []string{}
 	for i, child := range children {
 		if child.Err != nil {
@@ -95,7 +115,7 @@ func forkSandbox(ctx context.Context, c *caller, sandbox *skerry.Sandbox, in for
 	}
 	result := map[string]any{
 		"sandbox_ids":          ids,
-		"forked_from":          sandbox.SandboxID,
+		"forked_from":          parent,
 		"ends_once_unused_for": c.idle().String(),
 	}
 	return errors.Join(a.data(result), err)

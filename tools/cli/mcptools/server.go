@@ -30,7 +30,11 @@ const instructions = "These tools work in sandboxes: " +
 	"No set-up is needed. " +
 	"A call without sandbox_id goes to your default sandbox, which starts by itself and keeps its\n" +
 	"variables and files between calls. " +
-	"To try alternatives without losing work, fork it. A sandbox that is left unused ends."
+	moreInstructions
+
+// moreInstructions are for clients with a session and without.
+const moreInstructions = "To try alternatives without losing work, fork it. " +
+	"To undo a step, call rewind_sandbox. A sandbox that is left unused ends."
 
 func newServer() *mcp.Server {
 	version := "unknown"
@@ -45,6 +49,7 @@ func newServer() *mcp.Server {
 	addRunTools(server)
 	addFileTools(server)
 	addSandboxTools(server)
+	addTimelineTools(server)
 	return server
 }
 

@@ -76,6 +76,13 @@ func (s *session) start(ctx context.Context, opts skerry.CreateOptions) (*skerry
 	maps.Copy(opts.Metadata, s.create.Metadata)
 	opts.Metadata[labelKey] = s.label
 	sandbox, err := s.client.Create(ctx, opts)
+	if skerry.StatusOf(err) == http.StatusConflict {
+		// The name or the idempotency key may have a sandbox already, which differs only in this.
+		opts.Timeline = !opts.Timeline
+		if found, retryErr := s.client.Create(ctx, opts); retryErr == nil {
+			sandbox, err = found, nil
+		}
+	}
 	if err == nil && !sandbox.Existed {
 		s.remember(ctx, sandbox)
 	}

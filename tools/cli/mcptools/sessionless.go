@@ -20,7 +20,7 @@ const sessionlessInstructions = "These tools work in sandboxes: " +
 	"Call create_sandbox first, and pass the sandbox_id that it returns to every other tool. " +
 	"A sandbox keeps its\n" +
 	"variables and files between calls. " +
-	"To try alternatives without losing work, fork it. A sandbox that is left unused ends."
+	moreInstructions
 
 var (
 	errNoDefault = errors.New("sandbox_id is required, since this connection has no session and so no default sandbox. " +

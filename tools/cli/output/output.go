@@ -93,6 +93,11 @@ func (t *Table) Row(cells ...any) {
 	_, _ = io.WriteString(t, strings.Join(texts, "\t")+"\n") // Flush reports it
 }
 
+// Text writes lines that have no columns.
+func (t *Table) Text(text string) {
+	_, _ = io.WriteString(t, strings.ReplaceAll(Printable(text), "\t", "    ")) // Flush reports it
+}
+
 // OneLine quotes text that could control a terminal, or break the columns.
 func OneLine(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {

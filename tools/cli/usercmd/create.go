@@ -33,6 +33,7 @@ func createFlags(cmd *cobra.Command) func() skerry.CreateOptions {
 	flags.Var((*mountsFlag)(&opts.Volumes), "volume", "mount a volume (repeatable)")
 	flags.BoolVar(&opts.Offline, "offline", false, "let it reach nothing")
 	flags.StringSliceVar(&opts.Network.AllowOut, "allow-out", nil, "let it reach only these domains and ranges")
+	flags.BoolVar(&opts.Timeline, "timeline", false, "record each cell, command and file write as a step to rewind to")
 	flags.StringVar(&opts.Location, "location", "", "choose the region nearest to `LAT,LON`")
 	regions := flags.String("regions", "", "a comma `LIST` of the only regions where it may be")
 	durable := flags.String("durable", "", "checkpoint it at this `INTERVAL`, such as 10s, so that it outlives its region")

@@ -18,6 +18,10 @@ func mcpCommand() *cobra.Command {
 			"which end when this command does. A gateway has the same tools at /mcp.",
 	}
 	options := createFlags(cmd)
+	// An agent cannot know beforehand that it will want to undo a step.
+	timeline := cmd.Flags().Lookup("timeline")
+	timeline.DefValue = "true"
+	cobra.CheckErr(timeline.Value.Set(timeline.DefValue))
 	idle := cmd.Flags().Duration("idle", mcptools.DefaultIdle, "how long they outlive this command if it is killed")
 	remote.AddEndpointFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -151,23 +151,28 @@ func forkCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		children, err := sandbox.Fork(ctx, *count, *timeout)
-		started := []api.Sandbox{}
-		for i, child := range children {
-			if shown, failure := withoutTokens(child.Sandbox, child.Err); failure == nil {
-				started = append(started, shown)
-			} else {
-				err = output.ShownError(fmt.Sprintf("%d of %d copies did not start: %v", i+1-len(started), len(children), failure))
-			}
-		}
-		return started, err
+		return startedOf(sandbox.Fork(ctx, *count, *timeout))
 	}
-	show := func(t *output.Table, children []api.Sandbox) {
-		for _, child := range children {
-			showID(t, child)
+	return waitReport(cmd, "Forking", run, showIDs)
+}
+
+// startedOf returns the children that have started, and an error if any has not.
+func startedOf(children []skerry.Child, err error) ([]api.Sandbox, error) {
+	started := []api.Sandbox{}
+	for i, child := range children {
+		if shown, failure := withoutTokens(child.Sandbox, child.Err); failure == nil {
+			started = append(started, shown)
+		} else {
+			err = output.ShownError(fmt.Sprintf("%d of %d copies did not start: %v", i+1-len(started), len(children), failure))
 		}
 	}
-	return waitReport(cmd, "Forking", run, show)
+	return started, err
+}
+
+func showIDs(t *output.Table, sandboxes []api.Sandbox) {
+	for _, s := range sandboxes {
+		showID(t, s)
+	}
 }
 
 func pauseCommand() *cobra.Command {

@@ -7,7 +7,8 @@ import "github.com/spf13/cobra"
 // Commands returns the top-level ones.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), sandboxCommand(), templateCommand(), volumeCommand(), mcpCommand(), endpointCommand(),
+		runCommand(), sandboxCommand(), timelineCommand(), templateCommand(), volumeCommand(), mcpCommand(),
+		endpointCommand(),
 		forwardCommand(), sshCommand(), sshConfigCommand(), sshProxyCommand(),
 		workCommand(),
 		lifecycleEventsCommand(), webhooksCommand(),

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"skerry.dev/skerry/proto/api"
 	skerry "skerry.dev/skerry/sdk/go"
 	"skerry.dev/skerry/tools/cli/gitsync"
 	"skerry.dev/skerry/tools/cli/output"
@@ -27,10 +26,10 @@ type workFlags struct {
 	start   work.Options
 	finish  work.FinishOptions
 
-	timeout          time.Duration
-	maxResultMB      uint32
-	timeline, forget bool
-	fetch            string
+	timeout     time.Duration
+	maxResultMB uint32
+	forget      bool
+	fetch       string
 }
 
 func workCommand() *cobra.Command {
@@ -55,7 +54,6 @@ func workCommand() *cobra.Command {
 		"set a header on HTTPS requests to a host; ${e2b.secrets.NAME} stands for a secret (repeatable)")
 	flags.StringArrayVar(&w.start.Include, "include", nil, "also send the ignored files at this `PATH` (repeatable)")
 	flags.BoolVar(&w.start.NoCache, "no-cache", false, "send everything, and keep no snapshot for the next run")
-	flags.BoolVar(&w.timeline, "timeline", false, "record the sandbox's timeline")
 	flags.StringVarP(&w.finish.Branch, "branch", "b", "", "the `NAME` of the new branch (default skerry-work/ and an ID)")
 	flags.BoolVar(&w.finish.Mixed, "mixed", false, "give your uncommitted changes no commit of their own")
 	flags.BoolVar(&w.finish.Keep, "keep", false, "pause the sandbox at the end, instead of ending it")
@@ -123,7 +121,7 @@ func (w *workFlags) run(
 	afterwards, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt)
 	defer stop()
 	o, err := w.bringBack(afterwards, run, outcomeOf(run.Sandbox, exit), say)
-	if w.timeline {
+	if w.sandbox().Timeline {
 		say.timeline(run)
 	}
 	if errors.Is(runErr, skerry.ErrOutputDropped) { // the command has ended, and its status is known
@@ -140,9 +138,6 @@ func (w *workFlags) startOptions() work.Options {
 	opts := w.start
 	opts.Sandbox = w.sandbox()
 	w.rules.addTo(&opts.Sandbox.Network.Egress)
-	if w.timeline {
-		opts.Sandbox.Metadata[api.MetadataTimeline] = "on"
-	}
 	return opts
 }
 

@@ -196,6 +196,37 @@ async def test_stdio() -> None:
         assert await exists(borrowed)
 
 
+async def test_an_agent_undoes_its_own_steps() -> None:
+    async with over_http() as client:
+        await call(client, "run_code", code="x = 1")
+        await call(client, "run_code", code="x = 2")
+        await call(client, "run_command", command="cat >note", stdin="oops\n")
+        timeline = (await call(client, "read_timeline")).structured_content
+        assert [(s["step"], s["input"]) for s in timeline["steps"][:2]] == [
+            (1, "x = 1"),
+            (2, "x = 2"),
+        ]
+        [wrote] = [s["step"] for s in timeline["steps"] if s.get("changed_files")][-1:]
+        assert "+oops" in text_of(await call(client, "read_step", step=wrote))
+
+        assert "Undid step 3 (command" in text_of(await call(client, "rewind_sandbox"))
+        assert "no such file" in await failure(client, "read_file", path="note")
+        assert "Undid step 2 (cell: x = 2)" in text_of(await call(client, "rewind_sandbox"))
+        assert await value(client, "x") == "1"
+        [child] = (await call(client, "fork_sandbox", step=2)).structured_content["sandbox_ids"]
+        assert await value(client, "x", sandbox_id=child) == "2"
+        assert "no step 99" in await failure(client, "rewind_sandbox", step=99)
+
+        mine = await default_id(client)
+        await call(client, "rewind_sandbox", step=0)
+        assert "no step to undo" in await failure(client, "rewind_sandbox")
+    assert not await exists(mine) and not await exists(child)
+
+    async with over_http("?timeline=off") as client:
+        assert "no timeline" in await failure(client, "rewind_sandbox")
+        assert "x = 2" in text_of(await call(client, "read_step", sandbox_id=mine, step=2))
+
+
 async def test_sessions_and_tenants_are_apart() -> None:
     async with over_http(urls=[URL]) as one, over_http() as two:
         ids: list[str] = []
@@ -222,6 +253,9 @@ async def test_sessions_and_tenants_are_apart() -> None:
             "write_file": {"path": "began", "content": "x"},
             "list_files": {},
             "fork_sandbox": {},
+            "read_timeline": {},
+            "read_step": {"step": 1},
+            "rewind_sandbox": {},
             "kill_sandbox": {},
         }.items():
             assert "was not found" in await failure(stranger, tool, sandbox_id=mine, **arguments)
