@@ -157,7 +157,7 @@ func (p *controlPlane) echo() *echo.Echo {
 	p.backups.Register(e, p.guard)
 	p.drills.Register(e, p.guard)
 
-	p.console.Register(e, p.guard, &p.history)
+	p.console.Register(e, p.guard, &p.history, &p.sandboxes)
 	return e
 }
 

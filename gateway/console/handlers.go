@@ -10,6 +10,7 @@ import (
 
 	"skerry.dev/skerry/gateway/auth"
 	"skerry.dev/skerry/gateway/router"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 )
 
@@ -26,6 +27,14 @@ type History interface {
 	Logs(echo.Context) error
 	Events(echo.Context) error
 	Egress(echo.Context) error
+	Timeline(echo.Context) error
+	Step(echo.Context) error
+	StepDiff(echo.Context) error
+}
+
+// A Forker makes copies of the sandbox in a request's path.
+type Forker interface {
+	Fork(echo.Context, api.Fork) ([]api.Forked, error)
 }
 
 // Handlers serves the routes.
@@ -45,7 +54,7 @@ type Handlers struct {
 }
 
 // Register adds the routes, and middleware that times the API's creates.
-func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History) {
+func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History, forker Forker) {
 	e.Use(h.timeCreates)
 	for _, path := range []string{"/console", "/console/"} {
 		e.GET(path, func(c echo.Context) error {
@@ -70,6 +79,10 @@ func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History) {
 	e.GET(sandbox+"/egress", history.Egress, viewer, auth.AsOwner)
 	e.GET(sandbox+"/events", history.Events, viewer, auth.AsOwner)
 	e.GET(sandbox+"/logs", history.Logs, viewer, auth.AsOwner)
+	e.GET(sandbox+"/timeline", history.Timeline, viewer, auth.AsOwner)
+	e.GET(sandbox+"/timeline/:step", history.Step, viewer, auth.AsOwner)
+	e.GET(sandbox+"/timeline/:step/diff", history.StepDiff, viewer, auth.AsOwner)
+	e.POST(sandbox+"/fork", forkFromStep(forker), viewer, auth.AsOwner)
 	e.GET(sandbox+"/terminal", h.terminal, acceptKeyAsProtocol, viewer, auth.AsOwner)
 }
 

@@ -130,6 +130,47 @@ declare namespace API {
     logs: { timestamp: string; level: string; message: string }[];
   }
 
+  interface Step {
+    step: number;
+    parent: number;
+    kind: string;
+    status: "ok" | "failed" | "running" | "interrupted";
+    startedAt: string;
+    endedAt?: string;
+    input: string;
+    language?: string;
+    user?: string;
+    cwd?: string;
+    variables?: string[];
+    startedIn?: number;
+    stdout: string;
+    stderr: string;
+    results?: string[];
+    error?: string;
+    exitCode?: number;
+    files: StepFile[];
+    fileCount: number;
+    filesError?: string;
+    connections: Contact[];
+    overlaps?: number[];
+    running?: string[];
+    truncated?: string[];
+    checkpoint: boolean;
+    checkpointNote?: string;
+    onBranch: boolean;
+  }
+  interface StepFile {
+    path: string;
+    change: string;
+    type: string;
+    from?: string;
+    size: number;
+    omitted?: string;
+  }
+  interface ForkedSandbox {
+    sandboxID: string;
+  }
+
   interface Drill {
     id: string;
     name: string;

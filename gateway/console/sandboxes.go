@@ -52,6 +52,27 @@ func (h *Handlers) showSandbox(c echo.Context) error {
 	return c.JSON(http.StatusOK, show(sandbox, auth.CallerOf(c)))
 }
 
+// forkFromStep answers with only the copy's ID, since the page is never given tokens.
+func forkFromStep(forker Forker) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		var body api.StepFork
+		if err := httpx.ReadJSON(c, &body); err != nil {
+			return err
+		}
+		if body.Step == nil {
+			return httpx.BadRequest("step is required: the number of a step, or 0 for the state before the first")
+		}
+		outcomes, err := forker.Fork(c, api.Fork{Step: body.Step, Timeout: body.Timeout})
+		if err != nil {
+			return err
+		}
+		if outcomes[0].Error != nil {
+			return outcomes[0].Error
+		}
+		return c.JSON(http.StatusCreated, api.ForkedSandbox{SandboxID: outcomes[0].Sandbox.SandboxID})
+	}
+}
+
 // searchSandboxes merges a page from every region that has a leader.
 func (h *Handlers) searchSandboxes(c echo.Context) error {
 	req, limit, err := readSearch(c)

@@ -119,6 +119,18 @@ type SandboxPage struct {
 	MissingRegions []string `json:"missingRegions,omitempty"`
 }
 
+// A StepFork asks for one copy of a sandbox, as it was just after a step.
+type StepFork struct {
+	Step *int64 `json:"step"`
+	// Timeout is in seconds.
+	Timeout *int64 `json:"timeout"`
+}
+
+// A ForkedSandbox is the answer to a StepFork.
+type ForkedSandbox struct {
+	SandboxID string `json:"sandboxID"`
+}
+
 // The WebSocket subprotocols that open a terminal. A page cannot set other headers,
 // so the second is followed by the key.
 const (

@@ -64,6 +64,12 @@ export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one
 export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}${text.endsWith(".") ? "" : "."}`;
 
 /**
+ * Is visible, for text of many lines. It keeps their breaks and tabs.
+ * @param {string} text
+ */
+export const visibleLines = (text) => text.replace(/[^\n\t]+/g, visible);
+
+/**
  * Spells out the characters that would hide, or reorder the text around them.
  * @param {string} text
  */

@@ -22,6 +22,12 @@ export const link = (path, query = {}) => `#/${path.map(encodeURIComponent).join
 /** @param {{tenant: string, sandboxID: string}} sandbox */
 export const sandboxLink = (sandbox, tab = "") => link(["sandboxes", sandbox.tenant, sandbox.sandboxID], { tab });
 
+/**
+ * @param {{tenant: string, id: string}} sandbox
+ * @param {number} step
+ */
+export const stepLink = ({ tenant, id }, step) => link(["sandboxes", tenant, id], { tab: "timeline", step: String(step) });
+
 export function currentRoute() {
   const [path, ...query] = location.hash.slice(1).split("?");
   return { path: path.split("/").filter(Boolean).map(decode), query: new URLSearchParams(query.join("?")) };

@@ -9,6 +9,7 @@ import { follow, Shared, turns } from "./live.js";
 import { sandboxLink } from "./route.js";
 import { listLink, nameOf, stateBadge } from "./sandboxes.js";
 import { terminalPanel } from "./terminal.js";
+import { showTimeline } from "./timeline.js";
 import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
 
 /**
@@ -17,6 +18,7 @@ import { badge, loaded, muted, notice, theirs, when } from "./widgets.js";
  * @property {HTMLElement} root
  * @property {AbortSignal} signal
  * @property {api.Sandbox} sandbox
+ * @property {Shared<URLSearchParams>} query
  * @property {Shared<import("./live.js").Live<API.Sandbox>>} record
  */
 
@@ -66,21 +68,26 @@ export function showSandbox({ root, signal, path: [, tenant, id], query, overvie
   /** @type {[name: string, label: string, show?: (tab: Tab) => void][]} */
   const tabs = [
     ["", "Metrics", showMetrics],
+    ["timeline", "Timeline", showTimeline],
     ["egress", "Egress", showEgress],
     ["events", "Events", showEvents],
     ["forks", "Forks", showForks],
     ["terminal", "Terminal"],
   ];
   const nextTurn = turns(signal);
+  /** @type {string | undefined} */
+  let shown;
   query.watch(signal, (params) => {
     const [current, , show] = tabs.find(([name]) => name === params.get("tab")) ?? tabs[0];
+    if (current === shown) return;
+    shown = current;
     patch(
       nav,
       tabs.map(([name, label]) =>
         h("a", { href: sandboxLink({ tenant, sandboxID: id }, name), "aria-current": name === current && "page" }, label),
       ),
     );
-    const tab = { root: h("div"), signal: nextTurn(), sandbox, record };
+    const tab = { root: h("div"), signal: nextTurn(), sandbox, record, query };
     panel.replaceChildren(tab.root);
     [panel.hidden, terminal.hidden] = [!show, Boolean(show)];
     show?.(tab);

@@ -91,7 +91,9 @@ export function showSandboxes({ root, signal, query, overview }) {
               h("a", { href: link(["sandboxes"], { ...chosen, tenant: "" }) }, "Show all"),
             ),
           missingNotice(page),
-          page.sandboxes.length > 0 ? list(page.sandboxes, isOperator, chosen.search) : nothing(page, chosen, starts),
+          page.sandboxes.length > 0
+            ? list(page.sandboxes, isOperator, chosen.search)
+            : nothing(page, chosen, starts, overview.value.tenant),
         ]);
         patch(pages, pager(live.data, chosen, starts));
         patch(results, shown);
@@ -104,12 +106,30 @@ export function showSandboxes({ root, signal, query, overview }) {
  * @param {API.SandboxPage} page
  * @param {Record<string, string>} chosen
  * @param {string[]} starts
+ * @param {string | undefined} ownTenant
  */
-function nothing(page, chosen, starts) {
+function nothing(page, chosen, starts, ownTenant) {
   if (page.missingRegions) return empty("Nothing to show", "The list is filled in as soon as the regions answer.");
   if (starts.length > 0) return empty("This page is empty now", "Its sandboxes have ended.");
-  if (Object.values(chosen).some(Boolean)) return empty("No sandbox matches", h("a", { href: link(["sandboxes"]) }, "Clear the filters"));
+  if (Object.values(chosen).some(Boolean))
+    return empty(
+      "No sandbox matches",
+      h("a", { href: link(["sandboxes"]) }, "Clear the filters"),
+      endedLink(chosen.search, ownTenant ?? chosen.tenant),
+    );
   return empty("No sandboxes yet", "Start one with ", h("code", {}, "skerry sandbox create"), " or an SDK, and it appears here.");
+}
+
+/**
+ * No list has the sandboxes that have ended, but their pages can be opened by ID.
+ * @param {string} search is an ID, which the operator may put a tenant before
+ * @param {string} knownTenant
+ */
+function endedLink(search, knownTenant) {
+  const [, named, sandboxID] = search.match(/^(?:(\S+)\s+)?([a-z0-9]{16,})$/) ?? [];
+  const tenant = knownTenant || named || "default";
+  const label = ["look for the timeline of an ended sandbox with this ID in tenant ", theirs(tenant)];
+  return sandboxID && [", or ", h("a", { href: sandboxLink({ tenant, sandboxID }, "timeline") }, label)];
 }
 
 /**

@@ -12,7 +12,7 @@ const NONCE = document.querySelector("script")?.nonce ?? "";
 /** @typedef {typeof import("@xterm/xterm") & typeof import("@xterm/addon-fit")} Xterm */
 
 /**
- * @param {Omit<import("./sandbox.js").Tab, "root">} tab
+ * @param {Omit<import("./sandbox.js").Tab, "root" | "query">} tab
  * @param {boolean} isOperator
  */
 export function terminalPanel({ signal, sandbox, record }, isOperator) {

@@ -19,19 +19,28 @@ import (
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
-// Fork makes copies of the sandbox in the path, as it is now or as it was after a step of its timeline.
-func (h *Handlers) Fork(c echo.Context) error {
+func (h *Handlers) fork(c echo.Context) error {
 	body := api.Fork{}
 	if err := httpx.ReadJSON(c, &body); err != nil {
 		return err
 	}
+	outcomes, err := h.Fork(c, body)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusCreated, outcomes)
+}
+
+// Fork makes copies of the sandbox in the path, as it is now or as it was after a step of its timeline.
+// The outcomes have the copies' tokens.
+func (h *Handlers) Fork(c echo.Context, body api.Fork) ([]api.Forked, error) {
 	count := *cmp.Or(body.Count, new(int64(1)))
 	if count < 1 || count > api.MaxForks {
-		return httpx.BadRequest("count must be from 1 to %d", api.MaxForks)
+		return nil, httpx.BadRequest("count must be from 1 to %d", api.MaxForks)
 	}
 	timeout, err := timeoutMs(body.Timeout, defaultTimeoutV1, 1)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	req := &schedulerpb.ForkRequest{
 		Ref:       calls.Ref(c),
@@ -42,17 +51,17 @@ func (h *Handlers) Fork(c echo.Context) error {
 	call := calls.SandboxSlowly[schedulerpb.ForkRequest, schedulerpb.ForkResponse]
 	if body.Step != nil {
 		if *body.Step < 0 {
-			return errBadStep
+			return nil, errBadStep
 		}
 		req.Step = new(uint64(*body.Step))
 		call = calls.Timeline
 	}
 	region, reply, err := call(c, h.Router, req, schedulerpb.SchedulerClient.Fork)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := c.Request().Context().Err(); err != nil {
-		return err // nobody is left to give them to, so they are not confirmed
+		return nil, err // nobody is left to give them to, so they are not confirmed
 	}
 
 	var started []string
@@ -74,7 +83,7 @@ func (h *Handlers) Fork(c echo.Context) error {
 		region.Confirm(started...)
 	}
 	c.Response().Header().Set(api.HeaderRegion, region.Name())
-	return c.JSON(http.StatusCreated, outcomes)
+	return outcomes, nil
 }
 
 func (h *Handlers) rollback(c echo.Context) error {

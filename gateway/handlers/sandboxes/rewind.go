@@ -14,8 +14,8 @@ import (
 var errBadStep = httpx.BadRequest(
 	"step must be the number of a step in the sandbox's timeline, or 0 for the state before the first")
 
-// Rewind gives the sandbox in the path the state that it had just after a step.
-func (h *Handlers) Rewind(c echo.Context) error {
+// rewind gives the sandbox in the path the state that it had just after a step.
+func (h *Handlers) rewind(c echo.Context) error {
 	var body api.Rewind
 	if err := httpx.ReadJSON(c, &body); err != nil {
 		return err

@@ -135,6 +135,13 @@ func testConsoleAccess(w world, scene consoleScene) {
 		want(operator, site+part, http.StatusBadRequest)
 		want(operator, site+part+"?tenant=default", http.StatusOK)
 	}
+	for _, part := range []string{"/timeline", "/timeline/1", "/timeline/1/diff"} {
+		want("", site+part, http.StatusUnauthorized)
+		want(scene.TenantKey, site+part, http.StatusNotFound)
+		want(scene.TenantKey, site+part+"?tenant=default", http.StatusForbidden)
+	}
+	forked := w.http("POST", site+"/fork?tenant=default", `{"step": 0}`, "X-API-Key: "+scene.TenantKey)
+	w.equal(forked.status, http.StatusForbidden)
 	want("", site+"/terminal", http.StatusUnauthorized)
 	want(scene.TenantKey, site+"/terminal?tenant=default", http.StatusForbidden)
 	want(scene.TenantKey, list+"?tenant=default", http.StatusForbidden)

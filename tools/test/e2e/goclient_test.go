@@ -31,6 +31,7 @@ func TestGoClientCommandAndMCP(t *testing.T) {
 			"Forward": testForward, "Dial": testDial, "SSH": testSSHCommands, "SCP": testSSHFiles,
 			"Editor": testSSHForwarding, "Signals": testSSHSignals, "Address": testOwnAddress,
 			"MCP": testOfficialMCPClient, "Tools": testWaitingTools, "RewoundTools": testWaitingToolsInATimeline,
+			"Timeline": testTimelineClients,
 		} {
 			w.run(name, func(w world) {
 				w.Parallel()
