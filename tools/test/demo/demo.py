@@ -1,4 +1,4 @@
-"""Starts three regions, uses and forks a sandbox in the nearest, kills that, and goes on.
+"""Starts three regions, forks and rewinds sandboxes in the nearest, kills that, and goes on.
 
 Usage: demo.py PATH_TO_SKERRY
 """
@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -142,6 +143,34 @@ def pause_and_resume(sandbox: Sandbox) -> None:
     print(f"  its spread is {spread.text} m")
 
 
+def show_timeline(skerry: str, *args: str) -> str:
+    """Runs `skerry timeline`, and returns what it has printed."""
+    print(f"  $ skerry timeline {' '.join(args)}", flush=True)
+    printed = subprocess.check_output([skerry, "timeline", *args], text=True, timeout=60)
+    print(textwrap.indent(printed, "    "), end="", flush=True)
+    return printed
+
+
+def undo_a_mistake(skerry: str, folder: Path) -> None:
+    with Sandbox.create(metadata={"skerry.timeline": "on"}, api_headers=IN_PARIS) as sandbox:
+        name = sandbox.sandbox_id
+        with step("An agent takes three steps in a sandbox with a timeline, and the last is wrong"):
+            sandbox.files.write("tides.csv", "port,metres\nBrest,7.1\nCherbourg,6.4\n")
+            sandbox.run_code("rows = open('tides.csv').readlines()")
+            sandbox.run_code("rows.clear(); open('tides.csv', 'w').close()")
+        show_timeline(skerry, name)
+        show_timeline(skerry, "diff", name, "3")
+        with step("Rewind to just after step 2"):
+            show_timeline(skerry, "rewind", name, "2")
+        counts = sandbox.run_code("len(rows), len(list(open('tides.csv')))").text
+        print(f"  the variable and the file have {counts} rows again")
+        if counts != "(3, 3)":
+            sys.exit("both should have 3")
+    print("\nThat sandbox has ended. Its timeline still has both branches:")
+    show_timeline(skerry, name)
+    show_timeline(skerry, "export", name, str(folder / "timeline.db"))
+
+
 def kill_region(folder: Path, region: str) -> None:
     processes = json.loads((folder / "processes.json").read_text())
     victims = [process for process in processes if process["region"] == region]
@@ -169,8 +198,13 @@ def main() -> None:
         print(f"  saved as {PLOT}")
         try_in_forks(sandbox)
         pause_and_resume(sandbox)
+        undo_a_mistake(sys.argv[1], folder)
 
-        before = run(sandbox, "Set a variable", "secret = np.random.randint(10**9); secret")
+        before = run(
+            sandbox,
+            "Set a variable in the durable sandbox",
+            "secret = np.random.randint(10**9); secret",
+        )
         print(f"  secret is {before.text}")
         with step("Checkpoint it, in both regions"):
             call(f"/sandboxes/{sandbox.sandbox_id}/checkpoint", "POST")
