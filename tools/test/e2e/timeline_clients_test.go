@@ -107,6 +107,7 @@ for query in sys.argv[2:]:
 		"SELECT step FROM diffs WHERE patch LIKE '%+two%'",
 		"SELECT DISTINCT step, allowed FROM connections WHERE name = 'refused.test'")
 	w.equal(strings.Split(strings.TrimSpace(got), "\n"), []string{
-		"[('ok',)]", "[(1,)]", "[(4,)]", "[(3, 2, 3, 0), (4, 1, 0, 1)]", "[(1, 'added'), (2, 'changed')]", "[(2,)]", "[(3, 0)]",
+		"[('ok',)]", "[(1,)]", "[(4,)]", "[(3, 2, 3, 0), (4, 1, 0, 1)]",
+		"[(1, 'added'), (2, 'changed')]", "[(2,)]", "[(3, 0)]",
 	})
 }
