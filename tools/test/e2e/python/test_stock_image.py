@@ -1,5 +1,7 @@
 def test_has_what_debian_users_expect(sandbox):
-    programs = "fusermount3 gcc gpg jq make nano npm npx patch rg rsync ssh tmux vi wget xz zip zstd"
+    programs = (
+        "fusermount3 gcc gpg jq make nano npm npx patch rg rsync ssh tmux vi wget xz zip zstd"
+    )
     sandbox.commands.run(f"for program in {programs}; do type $program || exit; done")
     sandbox.commands.run("adduser --disabled-password --gecos '' other", user="root")
     assert sandbox.commands.run("pwd", user="other").stdout == "/home/other\n"
