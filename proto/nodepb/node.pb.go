@@ -1846,9 +1846,11 @@ type Measure struct {
 	// Of the sandbox's own log.
 	Bytes int64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// As in Sandbox.timeline_kinds.
-	Kinds         []*Saved `protobuf:"bytes,7,rep,name=kinds,proto3" json:"kinds,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kinds []*Saved `protobuf:"bytes,7,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// Of the part that it has of each of its other logs, by their keys.
+	InheritedBytes map[string]int64 `protobuf:"bytes,8,rep,name=inherited_bytes,json=inheritedBytes,proto3" json:"inherited_bytes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Measure) Reset() {
@@ -1926,6 +1928,13 @@ func (x *Measure) GetBytes() int64 {
 func (x *Measure) GetKinds() []*Saved {
 	if x != nil {
 		return x.Kinds
+	}
+	return nil
+}
+
+func (x *Measure) GetInheritedBytes() map[string]int64 {
+	if x != nil {
+		return x.InheritedBytes
 	}
 	return nil
 }
@@ -2416,9 +2425,11 @@ func (x *Join) GetNewId() string {
 
 // StoredRef names a snapshot in the store.
 type StoredRef struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id     string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Set only for a timeline's log in a listing: the highest number of which the store has anything.
+	LastStep      uint64 `protobuf:"varint,3,opt,name=last_step,json=lastStep,proto3" json:"last_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2465,6 +2476,13 @@ func (x *StoredRef) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *StoredRef) GetLastStep() uint64 {
+	if x != nil {
+		return x.LastStep
+	}
+	return 0
 }
 
 // Collect deletes snapshots from the store, and then the chunks that no other has.
@@ -4387,7 +4405,7 @@ type WriteLabels_Label struct {
 
 func (x *WriteLabels_Label) Reset() {
 	*x = WriteLabels_Label{}
-	mi := &file_nodepb_node_proto_msgTypes[48]
+	mi := &file_nodepb_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4399,7 +4417,7 @@ func (x *WriteLabels_Label) String() string {
 func (*WriteLabels_Label) ProtoMessage() {}
 
 func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[48]
+	mi := &file_nodepb_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4574,7 +4592,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x03ref\x18\x01 \x01(\v2\x17.skerry.timeline.v1.RefR\x03ref\x12\x1d\n" +
 	"\n" +
 	"quota_full\x18\x02 \x01(\bR\tquotaFull\x12\x16\n" +
-	"\x06ending\x18\x03 \x01(\bR\x06ending\"\x8f\x02\n" +
+	"\x06ending\x18\x03 \x01(\bR\x06ending\"\xa8\x03\n" +
 	"\aMeasure\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -4583,7 +4601,11 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\bposition\x18\x04 \x01(\v2\x1c.skerry.timeline.v1.PositionR\bposition\x128\n" +
 	"\bthinning\x18\x05 \x01(\v2\x1c.skerry.timeline.v1.ThinningR\bthinning\x12\x14\n" +
 	"\x05bytes\x18\x06 \x01(\x03R\x05bytes\x12+\n" +
-	"\x05kinds\x18\a \x03(\v2\x15.skerry.node.v1.SavedR\x05kinds\"\x92\x01\n" +
+	"\x05kinds\x18\a \x03(\v2\x15.skerry.node.v1.SavedR\x05kinds\x12T\n" +
+	"\x0finherited_bytes\x18\b \x03(\v2+.skerry.node.v1.Measure.InheritedBytesEntryR\x0einheritedBytes\x1aA\n" +
+	"\x13InheritedBytesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x92\x01\n" +
 	"\vWriteLabels\x129\n" +
 	"\x06labels\x18\x01 \x03(\v2!.skerry.node.v1.WriteLabels.LabelR\x06labels\x1aH\n" +
 	"\x05Label\x12+\n" +
@@ -4624,10 +4646,11 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\fsnapshot_ids\x18\x01 \x03(\tR\vsnapshotIds\"8\n" +
 	"\x04Join\x12\x19\n" +
 	"\bstore_id\x18\x01 \x01(\tR\astoreId\x12\x15\n" +
-	"\x06new_id\x18\x02 \x01(\tR\x05newId\"3\n" +
+	"\x06new_id\x18\x02 \x01(\tR\x05newId\"P\n" +
 	"\tStoredRef\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\">\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1b\n" +
+	"\tlast_step\x18\x03 \x01(\x04R\blastStep\">\n" +
 	"\aCollect\x123\n" +
 	"\adiscard\x18\x01 \x03(\v2\x19.skerry.node.v1.StoredRefR\adiscard\"\xe5\x02\n" +
 	"\x05Saved\x12\x0e\n" +
@@ -4832,7 +4855,7 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: skerry.node.v1.Outcome
 	(Fault_Kind)(0),                   // 1: skerry.node.v1.Fault.Kind
@@ -4886,26 +4909,27 @@ var file_nodepb_node_proto_goTypes = []any{
 	nil,                               // 49: skerry.node.v1.Deliver.HeadersEntry
 	nil,                               // 50: skerry.node.v1.Place.EnvEntry
 	(*MeasureTimelines_Timeline)(nil), // 51: skerry.node.v1.MeasureTimelines.Timeline
-	(*WriteLabels_Label)(nil),         // 52: skerry.node.v1.WriteLabels.Label
-	nil,                               // 53: skerry.node.v1.Report.TemplatesEntry
-	nil,                               // 54: skerry.node.v1.Report.ProblemsEntry
-	nil,                               // 55: skerry.node.v1.Snapshot.EnvEntry
-	(*networkpb.Lists)(nil),           // 56: skerry.network.v1.Lists
-	(*directorypb.Image)(nil),         // 57: skerry.directory.v1.Image
-	(*directorypb.Template)(nil),      // 58: skerry.directory.v1.Template
-	(*networkpb.EgressConfig)(nil),    // 59: skerry.network.v1.EgressConfig
-	(*timelinepb.Timeline)(nil),       // 60: skerry.timeline.v1.Timeline
-	(*volumepb.Mounts)(nil),           // 61: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),            // 62: skerry.volume.v1.Order
-	(*timelinepb.Ref)(nil),            // 63: skerry.timeline.v1.Ref
-	(*timelinepb.Position)(nil),       // 64: skerry.timeline.v1.Position
-	(*timelinepb.Thinning)(nil),       // 65: skerry.timeline.v1.Thinning
-	(*directorypb.MachineSpec)(nil),   // 66: skerry.directory.v1.MachineSpec
-	(*directorypb.Member)(nil),        // 67: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),             // 68: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),       // 69: skerry.directory.v1.Outcome
-	(*networkpb.Network)(nil),         // 70: skerry.network.v1.Network
-	(*volumepb.Report)(nil),           // 71: skerry.volume.v1.Report
+	nil,                               // 52: skerry.node.v1.Measure.InheritedBytesEntry
+	(*WriteLabels_Label)(nil),         // 53: skerry.node.v1.WriteLabels.Label
+	nil,                               // 54: skerry.node.v1.Report.TemplatesEntry
+	nil,                               // 55: skerry.node.v1.Report.ProblemsEntry
+	nil,                               // 56: skerry.node.v1.Snapshot.EnvEntry
+	(*networkpb.Lists)(nil),           // 57: skerry.network.v1.Lists
+	(*directorypb.Image)(nil),         // 58: skerry.directory.v1.Image
+	(*directorypb.Template)(nil),      // 59: skerry.directory.v1.Template
+	(*networkpb.EgressConfig)(nil),    // 60: skerry.network.v1.EgressConfig
+	(*timelinepb.Timeline)(nil),       // 61: skerry.timeline.v1.Timeline
+	(*volumepb.Mounts)(nil),           // 62: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),            // 63: skerry.volume.v1.Order
+	(*timelinepb.Ref)(nil),            // 64: skerry.timeline.v1.Ref
+	(*timelinepb.Position)(nil),       // 65: skerry.timeline.v1.Position
+	(*timelinepb.Thinning)(nil),       // 66: skerry.timeline.v1.Thinning
+	(*directorypb.MachineSpec)(nil),   // 67: skerry.directory.v1.MachineSpec
+	(*directorypb.Member)(nil),        // 68: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),             // 69: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),       // 70: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),         // 71: skerry.network.v1.Network
+	(*volumepb.Report)(nil),           // 72: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	12,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -4920,23 +4944,23 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	11,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
 	6,   // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
 	5,   // 11: skerry.node.v1.Command.deliver:type_name -> skerry.node.v1.Deliver
-	56,  // 12: skerry.node.v1.Deliver.ceiling:type_name -> skerry.network.v1.Lists
+	57,  // 12: skerry.node.v1.Deliver.ceiling:type_name -> skerry.network.v1.Lists
 	49,  // 13: skerry.node.v1.Deliver.headers:type_name -> skerry.node.v1.Deliver.HeadersEntry
 	7,   // 14: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
-	57,  // 15: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
-	58,  // 16: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	59,  // 17: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
+	58,  // 15: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	59,  // 16: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	60,  // 17: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
 	38,  // 18: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
 	28,  // 19: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
-	60,  // 20: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
+	61,  // 20: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
 	1,   // 21: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
 	50,  // 22: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
 	30,  // 23: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	59,  // 24: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
+	60,  // 24: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
 	7,   // 25: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	61,  // 26: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	60,  // 27: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
-	59,  // 28: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
+	62,  // 26: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	61,  // 27: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
+	60,  // 28: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
 	28,  // 29: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
 	25,  // 30: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
 	28,  // 31: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
@@ -4946,7 +4970,7 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	23,  // 35: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
 	24,  // 36: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
 	22,  // 37: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	62,  // 38: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	63,  // 38: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
 	20,  // 39: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
 	21,  // 40: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
 	28,  // 41: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
@@ -4955,67 +4979,68 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	33,  // 44: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
 	17,  // 45: skerry.node.v1.Job.find_step:type_name -> skerry.node.v1.FindStep
 	18,  // 46: skerry.node.v1.Job.measure_timelines:type_name -> skerry.node.v1.MeasureTimelines
-	63,  // 47: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
+	64,  // 47: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
 	51,  // 48: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
-	64,  // 49: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
-	65,  // 50: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
+	65,  // 49: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
+	66,  // 50: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
 	30,  // 51: skerry.node.v1.Measure.kinds:type_name -> skerry.node.v1.Saved
-	52,  // 52: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
-	28,  // 53: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
-	57,  // 54: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
-	10,  // 55: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
-	10,  // 56: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
-	28,  // 57: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
-	2,   // 58: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
-	28,  // 59: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
-	31,  // 60: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	66,  // 61: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
-	64,  // 62: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
-	35,  // 63: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	47,  // 64: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
-	3,   // 65: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
-	32,  // 66: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
-	31,  // 67: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
-	58,  // 68: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
-	31,  // 69: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
-	7,   // 70: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	67,  // 71: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
-	0,   // 72: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
-	39,  // 73: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
-	38,  // 74: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
-	38,  // 75: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
-	30,  // 76: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
-	28,  // 77: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	68,  // 78: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	69,  // 79: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	70,  // 80: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
-	32,  // 81: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
-	71,  // 82: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
-	19,  // 83: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
-	35,  // 84: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	53,  // 85: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	54,  // 86: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
-	38,  // 87: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
-	12,  // 88: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	66,  // 89: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
-	35,  // 90: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	47,  // 91: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	13,  // 92: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	35,  // 93: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	47,  // 94: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	66,  // 95: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
-	55,  // 96: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	68,  // 97: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	64,  // 98: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
-	36,  // 99: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	63,  // 100: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
-	28,  // 101: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
-	40,  // 102: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	103, // [103:103] is the sub-list for method output_type
-	103, // [103:103] is the sub-list for method input_type
-	103, // [103:103] is the sub-list for extension type_name
-	103, // [103:103] is the sub-list for extension extendee
-	0,   // [0:103] is the sub-list for field type_name
+	52,  // 52: skerry.node.v1.Measure.inherited_bytes:type_name -> skerry.node.v1.Measure.InheritedBytesEntry
+	53,  // 53: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
+	28,  // 54: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
+	58,  // 55: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	10,  // 56: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
+	10,  // 57: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
+	28,  // 58: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
+	2,   // 59: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
+	28,  // 60: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
+	31,  // 61: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
+	67,  // 62: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
+	65,  // 63: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
+	35,  // 64: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
+	47,  // 65: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	3,   // 66: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
+	32,  // 67: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
+	31,  // 68: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
+	59,  // 69: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	31,  // 70: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
+	7,   // 71: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
+	68,  // 72: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	0,   // 73: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
+	39,  // 74: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
+	38,  // 75: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
+	38,  // 76: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
+	30,  // 77: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
+	28,  // 78: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
+	69,  // 79: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	70,  // 80: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	71,  // 81: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
+	32,  // 82: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
+	72,  // 83: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
+	19,  // 84: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
+	35,  // 85: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
+	54,  // 86: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	55,  // 87: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	38,  // 88: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
+	12,  // 89: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	67,  // 90: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
+	35,  // 91: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	47,  // 92: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	13,  // 93: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	35,  // 94: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	47,  // 95: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	67,  // 96: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
+	56,  // 97: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	69,  // 98: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	65,  // 99: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
+	36,  // 100: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	64,  // 101: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
+	28,  // 102: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	40,  // 103: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	104, // [104:104] is the sub-list for method output_type
+	104, // [104:104] is the sub-list for method input_type
+	104, // [104:104] is the sub-list for extension type_name
+	104, // [104:104] is the sub-list for extension extendee
+	0,   // [0:104] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -5062,7 +5087,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   52,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,5 +1,7 @@
 package nodepb
 
+import "skerry.dev/skerry/proto/timelinepb"
+
 const (
 	// TimelinePath takes a timelinepb.ReadRequest from a gateway.
 	TimelinePath = "/skerry/timeline"
@@ -9,3 +11,11 @@ const (
 	StepQuery   = "step"
 	ParentQuery = "parent"
 )
+
+// BytesOf returns the size of one of the measured timeline's logs.
+func (m *Measure) BytesOf(t *timelinepb.Timeline, log *timelinepb.Log) int64 {
+	if log == t.Own() {
+		return m.Bytes
+	}
+	return m.InheritedBytes[log.Key]
+}

@@ -111,7 +111,8 @@ type Log struct {
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Of an inherited log, the last step that belongs to the timeline.
 	Last uint64 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
-	// What its steps and the checkpoints that are kept take in the store.
+	// What its steps and their kept checkpoints take in the store, as far as they belong to the timeline. A layer
+	// counts for the first log that has it.
 	Bytes         int64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
