@@ -141,13 +141,21 @@ func (t Timelines) ReadWhole(ctx context.Context, step StepRef) (*timelinepb.Who
 	return &timelinepb.Whole{Entry: entry, Diff: stored.Diff}, nil
 }
 
-// Bytes returns what a log's steps and diffs take.
-func (t Timelines) Bytes(ctx context.Context, log Log) (total int64, _ error) {
-	entries, err := t.objects.scan(ctx, log.folder())
-	for _, entry := range entries {
-		total += entry.Size
+// Bytes returns what a timeline's steps and diffs take, by the keys of their logs.
+func (t Timelines) Bytes(ctx context.Context, tenant string, of *timelinepb.Timeline) (map[string]int64, error) {
+	bytes := map[string]int64{}
+	for _, part := range of.GetLogs() {
+		entries, err := t.objects.scan(ctx, Log{Tenant: tenant, Key: part.Key}.folder())
+		if err != nil {
+			return nil, t.objects.explain(err)
+		}
+		for _, entry := range entries {
+			if step, _, ok := stepIn(entry.Name); ok && of.KeyOf(step.Number) == part.Key {
+				bytes[part.Key] += entry.Size
+			}
+		}
 	}
-	return total, t.objects.explain(err)
+	return bytes, nil
 }
 
 // each visits every object of the logs under a prefix.

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
-	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/reply"
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/nodepb"
@@ -23,8 +21,6 @@ const (
 	measureWait    = 5 * time.Second
 	measureTimeout = time.Minute
 	measuredAtOnce = 4
-	// maxKinds bounds what the record has of one timeline. Only a rollback or a reboot brings another kind.
-	maxKinds = 8
 )
 
 // FindStep answers with a step's checkpoint, or with why it has none.
@@ -113,11 +109,13 @@ func (k *Keeper) Measure(ctx context.Context, req *nodepb.MeasureTimelines) *nod
 }
 
 // isAsOnRecord also spares a copy that has had no call, whose step 0 is to be the state just before the first.
+// A fork's child has inherited its step 0, and sizes that may be of far more steps than it has.
 func (t *Timeline) isAsOnRecord(record *timelinepb.Timeline) bool {
-	if !t.hasBegun.Load() && record.Position.GetLatest() == 0 {
+	if !t.hasBegun.Load() && record.Position.GetLatest() == 0 && len(record.Logs) == 1 {
 		return true
 	}
-	return t.measuredWhole.Load() && !record.Lost && proto.Equal(t.Position(), record.Position)
+	m := t.wholeMeasure.Load()
+	return m != nil && hasSizesOf(record, m) && !record.Lost && proto.Equal(t.Position(), record.Position)
 }
 
 // measure gives only the position if the store cannot be read.
@@ -137,72 +135,12 @@ func (k *Keeper) measure(ctx context.Context, ref *timelinepb.Ref) *nodepb.Measu
 		err = k.addSizes(ctx, v, m)
 	}
 	m.Position = v.position
-	if v.live != nil {
-		v.live.measuredWhole.Store(err == nil && behind == nil)
+	switch {
+	case v.live == nil:
+	case err == nil && behind == nil:
+		v.live.wholeMeasure.Store(proto.CloneOf(m))
+	default:
+		v.live.wholeMeasure.Store(nil)
 	}
 	return m
-}
-
-// addSizes counts each layer once, however many checkpoints have it.
-func (k *Keeper) addSizes(ctx context.Context, v *view, m *nodepb.Measure) error {
-	own := store.Log{Tenant: v.ref.Tenant, Key: v.ref.Timeline.Own().GetKey()}
-	bytes, err := archive.Bounded(ctx, func() (int64, error) { return k.cfg.Steps.Bytes(ctx, own) })
-	if err != nil {
-		return err
-	}
-	var numbers []uint64
-	for _, step := range v.steps {
-		numbers = append(numbers, step.Number)
-	}
-	thinning := v.ref.Timeline.Thinning.After(numbers)
-
-	layers := map[string]int64{}
-	var kinds []*nodepb.Saved
-	for _, step := range slices.Backward(v.steps) {
-		if !thinning.Keeps(step.Number) {
-			continue
-		}
-		f, err := k.footprintOf(ctx, step.Checkpoint(step.Number))
-		if err != nil {
-			return err
-		}
-		isKnown := slices.ContainsFunc(kinds, func(kind *nodepb.Saved) bool { return proto.Equal(kind, f.kind) })
-		if f.kind != nil && !isKnown && len(kinds) < maxKinds {
-			kinds = append(kinds, f.kind)
-		}
-		if step.Log == own {
-			bytes += f.bytes
-			maps.Copy(layers, f.layers)
-		}
-	}
-	for _, size := range layers {
-		bytes += size
-	}
-	m.Thinning, m.Bytes, m.Kinds = thinning, bytes, kinds
-	return nil
-}
-
-// A footprint is what one checkpoint takes in the store. It is empty if there is no such checkpoint.
-type footprint struct {
-	layers map[string]int64 // the tenant's own, by their names
-	bytes  int64            // of all else
-	kind   *nodepb.Saved
-}
-
-func (k *Keeper) footprintOf(ctx context.Context, ref *nodepb.StoredRef) (*footprint, error) {
-	if f, ok := k.measured.Get(ref.Id); ok {
-		return f, nil
-	}
-	f := &footprint{}
-	manifest, err := k.cfg.Snapshots.Manifest(ctx, ref)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrCorrupt):
-	case err != nil:
-		return nil, err
-	default:
-		f.layers, f.bytes = manifest.StoredBytes()
-		f.kind = &nodepb.Saved{Needs: manifest.Snapshot.Needs(), Spec: manifest.Snapshot.GetSpec()}
-	}
-	k.measured.Add(ref.Id, f)
-	return f, nil
 }

@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/node/archive"
 	"skerry.dev/skerry/node/sandboxes"
 	"skerry.dev/skerry/node/store"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
 	"skerry.dev/skerry/proto/timelinepb"
 )
@@ -45,8 +46,8 @@ type Timeline struct {
 	begin     func()
 	hasBegun  atomic.Bool
 	quotaFull atomic.Bool
-	// measuredWhole says that the leader was last told the sizes too, and not only the position.
-	measuredWhole atomic.Bool
+	// wholeMeasure is what the leader was last told. It is nil unless that had the sizes of all steps.
+	wholeMeasure atomic.Pointer[nodepb.Measure]
 
 	mu       sync.Mutex
 	head     uint64

@@ -266,12 +266,13 @@ func TestMeasures(t *testing.T) {
 		storedtest.Equal(r.T, len(measure(false)), 0)
 		r.add(timeline, 115)
 		m := measure(false)[0]
-		logBytes, err := r.Timelines().Bytes(r.Context(), timeline.log.name)
+		logBytes, err := r.Timelines().Bytes(r.Context(), ref.Tenant, ref.Timeline)
 		storedtest.Check(r.T, err)
 		storedtest.Holds(r.T, m.Thinning, `all_from: 16`)
-		storedtest.Equal(r.T, m.Bytes-logBytes, 1000+102*10)
+		storedtest.Equal(r.T, m.Bytes-logBytes["log"], 1000+102*10)
 
 		ref.Timeline.Position, ref.Timeline.Thinning = m.Position, m.Thinning
+		ref.Timeline.Own().Bytes = m.Bytes
 		storedtest.Equal(r.T, len(measure(true)), 0)
 		storedtest.Equal(r.T, r.findStep(ref, 15).NoCheckpoint, timelinepb.Thinned)
 		storedtest.Equal(r.T, r.findStep(ref, 10).Saved.Id, "step-log-10")

@@ -69,7 +69,7 @@ func (tt *timelineTable) drop(s *Sandbox, isReplica bool) {
 	}
 }
 
-// recount takes the largest size that any sandbox knows of a log.
+// recount takes the largest part of a log that any sandbox has.
 func (tt *timelineTable) recount(key string) {
 	use := tt.logs[key]
 	var bytes int64
@@ -210,7 +210,9 @@ func withMeasure(old *Sandbox, m *nodepb.Measure) *Sandbox {
 	s.Timeline.Lost = s.Timeline.Lost && !m.Running // a copy that is measured has skipped its numbers
 	if m.Thinning != nil {
 		s.Timeline.Thinning = m.Thinning
-		s.Timeline.Own().Bytes = m.Bytes
+		for _, log := range s.Timeline.Logs {
+			log.Bytes = m.BytesOf(s.Timeline, log)
+		}
 		s.Timeline.Settled = !m.Running
 		s.TimelineKinds = m.Kinds
 	}

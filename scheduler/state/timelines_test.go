@@ -37,7 +37,8 @@ func TestATimelineOutlivesItsSandboxAndItsForksOutliveIt(t *testing.T) {
 		createWith("child", `logs {key: "a" last: 7 bytes: 100} logs {key: "b"}`),
 		`measured {measures {sandbox_id: "source" epoch: 1 running: true position {head: 150 latest: 150}
 			thinning {all_from: 51} bytes: 900 kinds {spec {image {id: "img"}}}}}`,
-		`measured {measures {sandbox_id: "child" epoch: 1 running: true thinning {} bytes: 20}}`,
+		`measured {measures {sandbox_id: "child" epoch: 1 running: true thinning {} bytes: 20
+			inherited_bytes {key: "a" value: 100}}}`,
 		// These are of another copy, and from before the sandbox ran.
 		`measured {measures {sandbox_id: "child" epoch: 9 running: true thinning {} bytes: 7777}}`,
 		`measured {measures {sandbox_id: "child" epoch: 1 thinning {} bytes: 7777}}`,
@@ -64,6 +65,22 @@ func TestATimelineOutlivesItsSandboxAndItsForksOutliveIt(t *testing.T) {
 	statetest.Apply(t, record, `remove {ids: "child"}`, `drop_timelines {ids: "child"}`)
 	storedtest.Equal(t, record.StoredBytes("acme"), 0)
 	wantUses(t, record, map[string]bool{"steps-a-0": false, "step-a-0": false, "steps-b-0": false})
+}
+
+func TestASharedLogCountsAsTheLargestPartThatIsKept(t *testing.T) {
+	record := state.New()
+	statetest.Apply(t, record, createWith("source", `logs {key: "a" bytes: 9000}`),
+		createWith("long", `logs {key: "a" last: 7 bytes: 9000} logs {key: "b"}`),
+		createWith("short", `logs {key: "a" last: 1 bytes: 9000} logs {key: "c"}`),
+		`measured {
+			measures {sandbox_id: "long" epoch: 1 running: true thinning {} bytes: 20 inherited_bytes {key: "a" value: 700}}
+			measures {sandbox_id: "short" epoch: 1 running: true thinning {} bytes: 3 inherited_bytes {key: "a" value: 100}}
+		}`)
+	storedtest.Equal(t, record.StoredBytes("acme"), 9023)
+	statetest.Apply(t, record, `remove {ids: "source"}`, `drop_timelines {ids: "source"}`)
+	storedtest.Equal(t, record.StoredBytes("acme"), 723)
+	statetest.Apply(t, record, `remove {ids: "long"}`, `drop_timelines {ids: "long"}`)
+	storedtest.Equal(t, record.StoredBytes("acme"), 103)
 }
 
 func TestATimelineFollowsItsSandboxBackInTime(t *testing.T) {
