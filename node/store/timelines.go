@@ -170,13 +170,13 @@ func (t Timelines) each(ctx context.Context, prefix string, visit func(name stri
 
 // refs lists each log as if it were a snapshot, so that a leader can have it discarded.
 func (t Timelines) refs(ctx context.Context) (refs []*nodepb.StoredRef, _ error) {
-	seen := map[Log]bool{}
+	last := map[Log]uint64{}
 	err := t.each(ctx, timelinesPrefix, func(_ string, step StepRef, _ bool) {
-		if !seen[step.Log] {
-			seen[step.Log] = true
-			refs = append(refs, &nodepb.StoredRef{Tenant: step.Tenant, Id: timelinepb.LogID(step.Key, 0)})
-		}
+		last[step.Log] = max(last[step.Log], step.Number)
 	})
+	for log, step := range last {
+		refs = append(refs, &nodepb.StoredRef{Tenant: log.Tenant, Id: timelinepb.LogID(log.Key, 0), LastStep: step})
+	}
 	return refs, err
 }
 

@@ -73,12 +73,16 @@ func TestALogIsListedAndDiscardedLikeASnapshot(t *testing.T) {
 	b.check(err)
 	storedtest.Equal(t, len(refs), 1)
 	storedtest.Equal(t, refPath(refs[0]), "acme/"+timelinepb.LogID("log", 0))
+	storedtest.Equal(t, refs[0].LastStep, 3)
 	b.collect()
 	wantSteps(t, b)
 
 	b.discard("acme/" + timelinepb.LogID("log", 2))
 	storedtest.Equal(t, slices.Sorted(slices.Values(b.names(timelinesPrefix))),
 		"[timelines/acme/log/0-0.step timelines/acme/log/1-0.step]")
+	refs, _, err = b.List(t.Context(), nil, 10)
+	b.check(err)
+	storedtest.Equal(t, refs[0].LastStep, 1)
 	b.discard(refPath(refs[0]))
 	storedtest.Equal(t, b.names(timelinesPrefix), "[]")
 }

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -129,14 +128,14 @@ func (c *Collector) garbageIn(page []*nodepb.StoredRef) []*nodepb.StoredRef {
 }
 
 // unusedTailOf is for a timeline's log that only forks have any more. It names the steps after the last
-// that they have inherited. For anything else it returns nil.
+// that they have inherited, if the store still has any. For anything else it returns nil.
 func (c *Collector) unusedTailOf(ref *nodepb.StoredRef) *nodepb.StoredRef {
 	key, _, isLog := timelinepb.ParseLogID(ref.Id)
 	if !isLog {
 		return nil
 	}
 	last, isUsed := state.TimelinesOf(c.term.Record).LastOf(key)
-	if !isUsed || last == math.MaxUint64 {
+	if !isUsed || ref.LastStep <= last {
 		return nil
 	}
 	return &nodepb.StoredRef{Tenant: ref.Tenant, Id: timelinepb.LogID(key, last+1)}
