@@ -79,7 +79,7 @@ func (c *capture) take(ctx context.Context, before func()) (*cache.Pinned, error
 		if before != nil {
 			before()
 		}
-		position = c.awaitSteps(ctx)
+		position = c.awaitSteps(ctx, lastStepsWait)
 	})
 	if err == nil {
 		pinned.Position = position
@@ -110,6 +110,7 @@ func (c *capture) save(
 // store takes the snapshot and uploads it. It calls before only once nothing is
 // known to stand in the way, and taken ahead of the upload. Either may be nil.
 func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Saved, error) {
+	c.awaitSteps(ctx, concludeWait)
 	select {
 	case c.uploads <- struct{}{}:
 		defer func() { <-c.uploads }()
@@ -151,6 +152,7 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 
 // fork keeps its snapshot out of the store.
 func (c *capture) fork(ctx context.Context) (*nodepb.Saved, error) {
+	c.awaitSteps(ctx, concludeWait)
 	pinned, err := c.take(ctx, nil)
 	if err != nil {
 		return nil, err

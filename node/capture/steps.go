@@ -13,9 +13,16 @@ import (
 	"skerry.dev/skerry/region/membership/lease"
 )
 
-// forkFlushWait is how long a fork waits for the steps that its children inherit to reach the store. It
-// works without the store, so it does not fail after that.
-const forkFlushWait = 5 * time.Second
+const (
+	// forkFlushWait is how long a fork waits for the steps that its children inherit to reach the store. It
+	// works without the store, so it does not fail after that.
+	forkFlushWait = 5 * time.Second
+	// concludeWait is how long a guest has in all for the steps of what it has under way, which may be a large
+	// install. The capture holds nothing meanwhile that other sandboxes wait for.
+	concludeWait = 2 * time.Minute
+	// lastStepsWait is how long it then has for the steps that have come since.
+	lastStepsWait = 10 * time.Second
+)
 
 // CaptureStep takes the checkpoint of a step of a copy's timeline into the cache. It does not wait for
 // the copy's turn, since a pause that has the turn waits for the last step.
@@ -35,12 +42,14 @@ func (cr *Capturer) CaptureStep(ctx context.Context, c *sandboxes.Copy, id strin
 }
 
 // awaitSteps returns where in its timeline the copy is, or nil if it has none. What is under way becomes
-// a step first, unless the capture is a periodic one.
-func (c *capture) awaitSteps(ctx context.Context) *timelinepb.Position {
+// a step first, unless the capture is a periodic one, or that takes longer than wait.
+func (c *capture) awaitSteps(ctx context.Context, wait time.Duration) *timelinepb.Position {
 	t := timeline.Of(c.copy)
 	if t == nil {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
 	await := t.Conclude
 	if c.isCheckpoint() {
 		await = t.Await
