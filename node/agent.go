@@ -139,6 +139,7 @@ func (a *agent) wire() {
 		Capture: func(ctx context.Context, c *sandboxes.Copy, id string) (*cache.Pinned, error) {
 			return a.capturer.CaptureStep(ctx, c, id)
 		},
+		Record: func(c *sandboxes.Copy) { a.proxy.Record(c) },
 		Find:   func(id sandboxes.ID) *sandboxes.Copy { return a.table.Find(id) },
 		Logger: logger,
 	})

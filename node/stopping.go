@@ -64,6 +64,7 @@ func (a *agent) windDown(member *gossip.Member, port io.Closer, closer *graceful
 	}
 	port.Close()
 	closer.Shutdown(a.ctx, callGrace)
+	a.timelines.Conclude(a.table.All(), callGrace) // the calls that are left are about to be cut
 	a.timelines.Flush(workGrace)
 	member.Publish(a.report()) // the first may have been lost
 }

@@ -17,15 +17,30 @@ type recording struct {
 	edits    *edits.Tracker
 	commands *command.Service
 
-	mu      sync.Mutex
-	secrets []string // oldest first
+	mu           sync.Mutex
+	secrets      []string // oldest first
+	tokenDigests []string
 }
 
-func (r *recording) Begin(context.Context, *guestpb.BeginRequest) (*guestpb.BeginResponse, error) {
+func (r *recording) Begin(ctx context.Context, req *guestpb.BeginRequest) (*guestpb.BeginResponse, error) {
+	if req.GetIsStepZero() {
+		// What keeps it from listing the files will be said by the next step.
+		_ = r.edits.Collect(ctx, func(*guestpb.CollectResponse) error { return nil })
+	}
 	r.edits.Start()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &guestpb.BeginResponse{Commands: r.commands.WatchAll(), Secrets: slices.Clone(r.secrets)}, nil
+	return &guestpb.BeginResponse{
+		Commands: r.commands.WatchAll(), Secrets: slices.Clone(r.secrets), TokenDigests: r.tokenDigests,
+	}, nil
+}
+
+func (r *recording) Remember(_ context.Context, req *guestpb.RememberRequest) (*guestpb.RememberResponse, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.secrets = guestpb.LatestSecrets(slices.Concat(r.secrets, req.GetSecrets()))
+	r.tokenDigests = req.GetTokenDigests()
+	return &guestpb.RememberResponse{}, nil
 }
 
 func (r *recording) Collect(

@@ -25,7 +25,7 @@ type Egress interface {
 	// Log returns a copy of the egress log. ContinueLog adds the entries of an earlier one.
 	Log() *networkpb.Log
 	ContinueLog(*networkpb.Log)
-	// TakeContacts returns what has been added to the log since it was last called.
+	// TakeContacts returns what the instance has tried to reach since it was last called, or ever.
 	TakeContacts() *networkpb.Log
 	// Secrets returns the values that the config in force can send, in the clear, so that they can be masked.
 	Secrets() []string

@@ -11,7 +11,7 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// recorders has one for each copy with a timeline that has been called. The zero value is empty.
+// recorders has one for each copy with a timeline that has been called, or given to Record. The zero value is empty.
 type recorders struct {
 	mu     sync.Mutex
 	byCopy map[*sandboxes.Copy]*recorder.Recorder
@@ -29,6 +29,14 @@ func (rs *recorders) begin(
 		return nil, err
 	}
 	return exchange.Answered, nil
+}
+
+// Record starts the recorder of a copy that runs and has a timeline, though it may have had no call. It does
+// nothing until the copy has its network, whose secrets have to be masked.
+func (p *Proxy) Record(c *sandboxes.Copy) {
+	if c.HasNetwork() {
+		p.recorders.of(c).Start()
+	}
 }
 
 func (rs *recorders) of(c *sandboxes.Copy) *recorder.Recorder {

@@ -31,10 +31,10 @@ func (c *Call) recordIfStarted() {
 	})
 }
 
-// adopt follows the commands that were started before this copy, or this agent. The caller holds mu.
+// adopt follows the commands that were started before this copy, or this agent. It needs the turn, and mu.
 func (r *Recorder) adopt(commands []*guestpb.BeginResponse_Command) {
-	for _, c := range commands[:min(len(commands), maxCommands)] {
-		if r.commands[c.Pid] != nil {
+	for _, c := range commands {
+		if isOver := c.HasEnded && r.isStepZero; isOver || r.commands[c.Pid] != nil {
 			continue
 		}
 		rest := excerpt{continues: c.Offset > 0}

@@ -113,8 +113,8 @@ func (r *Recorder) Begin(req *http.Request, tokens []string) (Exchange, error) {
 	}
 	r.mu.Lock()
 	for _, token := range tokens {
-		if !slices.Contains(r.standing, token) {
-			r.standing = append(r.standing, token)
+		if !slices.Contains(r.tokens, token) {
+			r.tokens = append(r.tokens, token)
 		}
 	}
 	r.mu.Unlock()
@@ -163,11 +163,14 @@ func (r *Recorder) afterEarlierCalls(ctx context.Context, isDue func(*Call) bool
 		if err = r.timeline.Await(ctx); err == nil {
 			err = r.ctx.Err()
 		}
-		if err == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			open()
+		if err != nil {
+			return
 		}
+		r.isStepZero = false
+		r.mu.Lock()
+		open()
+		r.mu.Unlock()
+		r.remember(ctx) // before the guest has the call, which this agent may not outlast
 	})
 	if turnErr != nil {
 		return turnErr

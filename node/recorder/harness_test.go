@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +24,7 @@ import (
 	"skerry.dev/skerry/node/guest/spawn"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/networkpb"
 	"skerry.dev/skerry/proto/timelinepb"
 	"skerry.dev/skerry/region/transport/relay"
@@ -31,7 +34,7 @@ import (
 const (
 	createSecret = "create-Secret-1"
 	tenantSecret = "tenant-Secret-2"
-	accessToken  = "access-Token-3"
+	accessToken  = "acce55000123456789abcdef0123456789abcdef0123456789abcdef01234567"
 )
 
 var spawner = spawn.New(nil)
@@ -44,9 +47,14 @@ type sandbox struct {
 	daemon  *httptest.Server
 	node    *httptest.Server
 	journal journal.Journal
+	// refused is a procedure that the daemon is not asked, if set. reminders counts the calls of Remember.
+	refused   atomic.Value
+	reminders atomic.Int32
+	isClone   atomic.Bool
 
 	mu       sync.Mutex
 	recorder *Recorder
+	agent    *agent
 	endCopy  context.CancelFunc
 	steps    []*timelinepb.Step
 	diffs    []string
@@ -110,7 +118,27 @@ func (s *sandbox) newCopy() {
 	}
 	var ctx context.Context
 	ctx, s.endCopy = context.WithCancel(context.Background())
-	s.recorder = New(ctx, Config{Timeline: s, Network: s, Guest: s, Env: map[string]string{"A": createSecret}})
+	s.agent = &agent{sandbox: s}
+	s.recorder = New(ctx, Config{Timeline: s.agent, Network: s, Guest: s, Env: map[string]string{"A": createSecret}})
+}
+
+// An agent is the Timeline of one Recorder.
+type agent struct {
+	*sandbox
+	isKilled atomic.Bool
+}
+
+func (a *agent) Add(step *timelinepb.Step, diff *timelinepb.Diff) uint64 {
+	if a.isKilled.Load() {
+		return 0
+	}
+	return a.sandbox.Add(step, diff)
+}
+
+// killAgent ends the recorder, and loses the steps that it has yet to add.
+func (s *sandbox) killAgent() {
+	s.agent.isKilled.Store(true)
+	s.endCopy()
 }
 
 func (s *sandbox) current() *Recorder {
@@ -137,11 +165,18 @@ func (s *sandbox) relay(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *sandbox) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Path == s.refused.Load() {
+		return nil, errors.New("refused")
+	}
+	if req.URL.Path == guestpb.RecordingRememberProcedure {
+		s.reminders.Add(1)
+	}
 	req = req.Clone(req.Context())
 	req.URL.Host = s.daemon.Listener.Addr().String()
 	return s.daemon.Client().Transport.RoundTrip(req)
 }
 
+func (s *sandbox) StartsAnew() bool                { return s.isClone.Load() }
 func (s *sandbox) Await(ctx context.Context) error { return ctx.Err() }
 func (s *sandbox) TakeContacts() *networkpb.Log    { return s.journal.TakeRecent() }
 func (s *sandbox) Secrets() []string               { return []string{tenantSecret} }

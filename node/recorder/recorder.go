@@ -36,6 +36,7 @@ const (
 
 // A Timeline keeps steps. sandboxes.Timeline describes its methods.
 type Timeline interface {
+	StartsAnew() bool
 	Await(context.Context) error
 	Add(*timelinepb.Step, *timelinepb.Diff) uint64
 }
@@ -66,6 +67,10 @@ type Recorder struct {
 	// turn has a token while a step is added, or a call begins. It is taken before mu.
 	turn     chan struct{}
 	hasBegun bool // guarded by turn
+	// isStepZero says that whatever the guest has done so far belongs to no step. It is guarded by turn.
+	isStepZero bool
+	startOnce  sync.Once
+	hasStarted chan struct{} // closed once Start has done its work
 
 	mu sync.Mutex
 	// open has the calls that have no step yet. Commands are in the order in which they started.
@@ -74,8 +79,11 @@ type Recorder struct {
 	// isAwaitingExits says that awaitExits runs.
 	isAwaitingExits bool
 	secrets         mask.Set
-	// standing are the secrets that are never forgotten, and unsent those that the guest has yet to be given.
-	standing, unsent []string
+	// standing are the secrets of the create, and tokens the sandbox's own. Neither are ever forgotten.
+	standing, tokens []string
+	// unsent are the secrets that the guest may lack. Both of these change only with the turn.
+	unsent     []string
+	remembered memory
 }
 
 // New returns a Recorder for a copy that lasts as long as ctx.
@@ -84,9 +92,11 @@ func New(ctx context.Context, cfg Config) *Recorder {
 		ctx: ctx, timeline: cfg.Timeline, network: cfg.Network,
 		guest: guestpb.NewRecordingClient(relay.Client{Transport: cfg.Guest}, "http://guest",
 			connect.WithReadMaxBytes(maxGuestMessage), connect.WithAcceptCompression("gzip", nil, nil)),
-		turn:     make(chan struct{}, 1),
-		commands: map[uint32]*command{},
-		standing: mask.InVariables(cfg.Env),
+		turn:       make(chan struct{}, 1),
+		isStepZero: cfg.Timeline.StartsAnew(),
+		hasStarted: make(chan struct{}),
+		commands:   map[uint32]*command{},
+		standing:   mask.InVariables(cfg.Env),
 	}
 }
 
@@ -105,27 +115,6 @@ func (r *Recorder) inTurn(ctx context.Context, fn func()) error {
 // withTurn is inTurn for what has to be recorded even once the copy has ended. Nobody keeps the turn for long then.
 func (r *Recorder) withTurn(fn func(context.Context)) {
 	_ = r.inTurn(context.Background(), func() { fn(r.ctx) })
-}
-
-// begin has the guest track its files, and takes over what an earlier copy's recorder has left. It needs the turn.
-func (r *Recorder) begin() {
-	if r.hasBegun {
-		return
-	}
-	r.hasBegun = true
-	r.network.TakeContacts() // from here on
-	ctx, cancel := context.WithTimeout(r.ctx, guestTimeout)
-	defer cancel()
-	left, err := r.guest.Begin(ctx, &guestpb.BeginRequest{})
-	if err != nil {
-		// The step will say so. A daemon that is only slow is asked again, since it may know of secrets.
-		r.hasBegun = connect.CodeOf(err) == connect.CodeUnimplemented
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.secrets.Add(left.Secrets[:min(len(left.Secrets), guestpb.MaxSecrets)]...)
-	r.adopt(left.Commands)
 }
 
 // record adds the step of a call, unless that has been done. It needs the turn.
@@ -201,7 +190,6 @@ func (r *Recorder) add(ctx context.Context, c *Call, withChanges bool) {
 func (r *Recorder) collect(ctx context.Context, edits *patch.Edits) error {
 	r.mu.Lock()
 	req := &guestpb.CollectRequest{Secrets: r.unsent}
-	r.unsent = nil
 	r.mu.Unlock()
 	stream, err := r.guest.Collect(ctx, req)
 	if err == nil {
@@ -223,20 +211,13 @@ func (r *Recorder) collect(ctx context.Context, edits *patch.Edits) error {
 	return fmt.Errorf("the sandbox's daemon did not list them all: %w", err)
 }
 
-// masker returns one for the text of a call. The caller holds mu.
-func (r *Recorder) masker(c *Call) *mask.Masker {
-	r.secrets.Add(r.standing...)
-	r.secrets.Add(r.network.Secrets()...)
-	r.secrets.Add(c.secrets...)
-	return r.secrets.Masker()
-}
-
 // Flush adds a step for each call that has none, as running. It implements sandboxes.Recorder, as do
 // the methods below.
 func (r *Recorder) Flush(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
+	r.awaitStart(ctx)
 	_ = r.inTurn(ctx, func() {
 		r.recordAll(ctx, func(c *Call) bool { return c.command != nil || !c.isStart })
 	})
@@ -246,6 +227,7 @@ func (r *Recorder) Flush(ctx context.Context) {
 func (r *Recorder) Settle(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, settleWait)
 	defer cancel()
+	r.awaitStart(ctx)
 	var due []chan struct{}
 	_ = r.inTurn(ctx, func() {
 		r.mu.Lock()

@@ -154,7 +154,8 @@ func TestACommandIsFollowedWithoutItsClientAndAcrossCopies(t *testing.T) {
 	s.check(err)
 	defer again.Close()
 	again.Receive() // its start
-	if !again.Receive() || string(again.Msg().Event.GetData().GetStdout()) != "late\n" {
+	// The guest repeats the first line if it saw the client leave before it had counted that as sent.
+	if !again.Receive() || !strings.HasSuffix(string(again.Msg().Event.GetData().GetStdout()), "late\n") {
 		t.Errorf("the timeline has taken the client's output: %v", again.Msg())
 	}
 }
@@ -236,7 +237,7 @@ func TestNoSecretIsKept(t *testing.T) {
 		t.Errorf("the connections are %v", got)
 	}
 	kept := strings.ToLower(fmt.Sprint(s.step(2), s.step(3), s.step(1).Stdout, s.step(1).Files, s.diffs))
-	for _, part := range []string{"call-s", "ret-", "token-", "create-", "tenant-"} {
+	for _, part := range []string{"call-s", "ret-", "acce55", "create-", "tenant-"} {
 		if i := strings.Index(kept, part); i >= 0 {
 			t.Errorf("kept %.40q", kept[i:])
 		}

@@ -88,6 +88,18 @@ func (c *Copy) openAsBefore(in Instance, logger *slog.Logger) {
 	}
 }
 
+// HasNetwork reports whether this agent has put an egress config in force for the copy.
+func (c *Copy) HasNetwork() bool {
+	c.egress.mu.Lock()
+	defer c.egress.mu.Unlock()
+	select {
+	case <-c.egress.configured:
+		return true
+	default:
+		return false
+	}
+}
+
 // Network returns the policy of the copy's latest egress config, or nil.
 func (c *Copy) Network() *networkpb.Network {
 	c.egress.mu.Lock()

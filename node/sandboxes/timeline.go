@@ -8,6 +8,9 @@ import (
 
 // A Timeline keeps the steps of one copy, and takes a checkpoint after each. It is safe for concurrent use.
 type Timeline interface {
+	// StartsAnew reports whether the copy began in a state that comes from no step: that of a template, or of a
+	// snapshot. Its guest may still be tracking for another timeline.
+	StartsAnew() bool
 	// Await returns once the checkpoint of every step so far has been taken, or given up. A call waits for
 	// this before it reaches the guest. The first Await of a new timeline takes the checkpoint of step 0.
 	// It fails only if ctx ends.

@@ -94,6 +94,9 @@ func (k *Keeper) Measure(ctx context.Context, req *nodepb.MeasureTimelines) *nod
 				_ = live.Conclude(ctx) // or the last step says that it has no checkpoint
 				continue
 			}
+			if live.hasBegun.Load() || asked.Ref.Timeline.Position.GetLatest() > 0 {
+				k.cfg.Record(live.copy) // its commands may end before it has a call
+			}
 			if live.isAsOnRecord(asked.Ref.Timeline) {
 				continue
 			}

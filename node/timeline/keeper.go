@@ -57,6 +57,8 @@ type Config struct {
 	Snapshots Snapshots
 	// Capture snapshots a copy into the cache.
 	Capture func(ctx context.Context, c *sandboxes.Copy, id string) (*cache.Pinned, error)
+	// Record has a copy's recorder started, which then follows its timeline. It does not wait.
+	Record func(*sandboxes.Copy)
 	// Find returns nil if the node does not have a copy.
 	Find   func(sandboxes.ID) *sandboxes.Copy
 	Logger *slog.Logger
@@ -152,6 +154,19 @@ func (k *Keeper) RemoveStale(copies []*sandboxes.Copy) error {
 		}
 	}
 	return err
+}
+
+// Conclude makes steps of all that some copies have under way. It waits for so long at most.
+func (k *Keeper) Conclude(copies []*sandboxes.Copy, wait time.Duration) {
+	ctx, cancel := context.WithTimeout(k.ctx, wait)
+	defer cancel()
+	var all sync.WaitGroup
+	for _, c := range copies {
+		if t := Of(c); t != nil && t.hasBegun.Load() { // any other has had no call
+			all.Go(func() { _ = t.Conclude(ctx) }) // a step that is cut short says so
+		}
+	}
+	all.Wait()
 }
 
 // Flush waits until the store has all steps so far, or for so long at most.

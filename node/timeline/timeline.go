@@ -39,9 +39,10 @@ const (
 
 // A Timeline implements sandboxes.Timeline.
 type Timeline struct {
-	keeper *Keeper
-	copy   *sandboxes.Copy
-	log    *log
+	keeper     *Keeper
+	copy       *sandboxes.Copy
+	log        *log
+	startsAnew bool
 	// begin is called before the first step or read. It does nothing the second time.
 	begin     func()
 	hasBegun  atomic.Bool
@@ -61,8 +62,16 @@ func newTimeline(k *Keeper, c *sandboxes.Copy, l *log) *Timeline {
 	t := &Timeline{keeper: k, copy: c, log: l, taken: none}
 	t.begin = sync.OnceFunc(t.findPosition)
 	t.quotaFull.Store(c.Place.QuotaFull)
+	isRewound := timelinepb.KeyIn(c.Place.From.GetId()) != ""
+	if c.Place.Timeline.Position.GetHead() == 0 && !isRewound {
+		_, err := os.Stat(t.progressPath()) // an earlier agent's, if that has begun the timeline
+		t.startsAnew = err != nil
+	}
 	return t
 }
+
+// StartsAnew implements sandboxes.Timeline.
+func (t *Timeline) StartsAnew() bool { return t.startsAnew }
 
 // Of returns a copy's timeline, or nil. The copy may be nil too.
 func Of(c *sandboxes.Copy) *Timeline {
@@ -188,7 +197,9 @@ func because(what string, err error) string {
 	return strings.ToValidUTF8(fmt.Sprintf("%s: %.500s", what, err), "")
 }
 
+// follower returns the copy's recorder, or nil if that cannot be started yet. The copy has to be on record.
 func (t *Timeline) follower() sandboxes.Recorder {
+	t.keeper.cfg.Record(t.copy)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.recorder

@@ -45,6 +45,7 @@ type rig struct {
 
 	uploaded sync.Map     // the checkpoints' IDs
 	pinned   atomic.Int32 // checkpoints that are kept in the cache
+	recorded atomic.Int32 // calls of Config.Record
 	refusal  atomic.Pointer[error]
 }
 
@@ -67,7 +68,7 @@ func withRig(t *testing.T, test func(*rig)) {
 func (r *rig) startAgent() {
 	r.keeper = New(r.Context(), Config{
 		Node: "n1", Dir: filepath.Join(r.dir, "timelines"), Steps: r.Timelines(), Snapshots: r, Capture: r.capture,
-		Find: r.node.Find, Logger: slog.New(slog.DiscardHandler),
+		Record: func(*sandboxes.Copy) { r.recorded.Add(1) }, Find: r.node.Find, Logger: slog.New(slog.DiscardHandler),
 	})
 	r.Cleanup(r.keeper.Close)
 	storedtest.Check(r.T, r.keeper.RemoveStale(r.node.All()))

@@ -34,6 +34,8 @@ const (
 const (
 	// RecordingBeginProcedure is the fully-qualified name of the Recording's Begin RPC.
 	RecordingBeginProcedure = "/skerry.guest.v1.Recording/Begin"
+	// RecordingRememberProcedure is the fully-qualified name of the Recording's Remember RPC.
+	RecordingRememberProcedure = "/skerry.guest.v1.Recording/Remember"
 	// RecordingCollectProcedure is the fully-qualified name of the Recording's Collect RPC.
 	RecordingCollectProcedure = "/skerry.guest.v1.Recording/Collect"
 	// RecordingPeekProcedure is the fully-qualified name of the Recording's Peek RPC.
@@ -46,6 +48,8 @@ const (
 type RecordingClient interface {
 	// Begin starts to track the files, unless that has been started. Each copy's recorder calls it first.
 	Begin(context.Context, *BeginRequest) (*BeginResponse, error)
+	// Remember keeps secrets for the recorders of later copies and agents.
+	Remember(context.Context, *RememberRequest) (*RememberResponse, error)
 	// Collect sends what has changed in the files since the last Collect, or since tracking began.
 	Collect(context.Context, *CollectRequest) (*connect.ServerStreamForClient[CollectResponse], error)
 	// Peek gives a command's output without taking it from a client. From then on the command is watched,
@@ -72,6 +76,12 @@ func NewRecordingClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(recordingMethods.ByName("Begin")),
 			connect.WithClientOptions(opts...),
 		),
+		remember: connect.NewClient[RememberRequest, RememberResponse](
+			httpClient,
+			baseURL+RecordingRememberProcedure,
+			connect.WithSchema(recordingMethods.ByName("Remember")),
+			connect.WithClientOptions(opts...),
+		),
 		collect: connect.NewClient[CollectRequest, CollectResponse](
 			httpClient,
 			baseURL+RecordingCollectProcedure,
@@ -96,6 +106,7 @@ func NewRecordingClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 // recordingClient implements RecordingClient.
 type recordingClient struct {
 	begin     *connect.Client[BeginRequest, BeginResponse]
+	remember  *connect.Client[RememberRequest, RememberResponse]
 	collect   *connect.Client[CollectRequest, CollectResponse]
 	peek      *connect.Client[PeekRequest, PeekResponse]
 	awaitExit *connect.Client[AwaitExitRequest, AwaitExitResponse]
@@ -104,6 +115,15 @@ type recordingClient struct {
 // Begin calls skerry.guest.v1.Recording.Begin.
 func (c *recordingClient) Begin(ctx context.Context, req *BeginRequest) (*BeginResponse, error) {
 	response, err := c.begin.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Remember calls skerry.guest.v1.Recording.Remember.
+func (c *recordingClient) Remember(ctx context.Context, req *RememberRequest) (*RememberResponse, error) {
+	response, err := c.remember.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -137,6 +157,8 @@ func (c *recordingClient) AwaitExit(ctx context.Context, req *AwaitExitRequest) 
 type RecordingHandler interface {
 	// Begin starts to track the files, unless that has been started. Each copy's recorder calls it first.
 	Begin(context.Context, *BeginRequest) (*BeginResponse, error)
+	// Remember keeps secrets for the recorders of later copies and agents.
+	Remember(context.Context, *RememberRequest) (*RememberResponse, error)
 	// Collect sends what has changed in the files since the last Collect, or since tracking began.
 	Collect(context.Context, *CollectRequest, *connect.ServerStream[CollectResponse]) error
 	// Peek gives a command's output without taking it from a client. From then on the command is watched,
@@ -157,6 +179,12 @@ func NewRecordingHandler(svc RecordingHandler, opts ...connect.HandlerOption) (s
 		RecordingBeginProcedure,
 		svc.Begin,
 		connect.WithSchema(recordingMethods.ByName("Begin")),
+		connect.WithHandlerOptions(opts...),
+	)
+	recordingRememberHandler := connect.NewUnaryHandlerSimple(
+		RecordingRememberProcedure,
+		svc.Remember,
+		connect.WithSchema(recordingMethods.ByName("Remember")),
 		connect.WithHandlerOptions(opts...),
 	)
 	recordingCollectHandler := connect.NewServerStreamHandlerSimple(
@@ -181,6 +209,8 @@ func NewRecordingHandler(svc RecordingHandler, opts ...connect.HandlerOption) (s
 		switch r.URL.Path {
 		case RecordingBeginProcedure:
 			recordingBeginHandler.ServeHTTP(w, r)
+		case RecordingRememberProcedure:
+			recordingRememberHandler.ServeHTTP(w, r)
 		case RecordingCollectProcedure:
 			recordingCollectHandler.ServeHTTP(w, r)
 		case RecordingPeekProcedure:
@@ -198,6 +228,10 @@ type UnimplementedRecordingHandler struct{}
 
 func (UnimplementedRecordingHandler) Begin(context.Context, *BeginRequest) (*BeginResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Recording.Begin is not implemented"))
+}
+
+func (UnimplementedRecordingHandler) Remember(context.Context, *RememberRequest) (*RememberResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("skerry.guest.v1.Recording.Remember is not implemented"))
 }
 
 func (UnimplementedRecordingHandler) Collect(context.Context, *CollectRequest, *connect.ServerStream[CollectResponse]) error {

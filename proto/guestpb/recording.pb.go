@@ -23,7 +23,10 @@ const (
 )
 
 type BeginRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The files as they are now are those of step 0. What has changed until now is in no step, even if
+	// the guest has been tracking it for the timeline of a sandbox that it was cloned from.
+	IsStepZero    bool `protobuf:"varint,1,opt,name=is_step_zero,json=isStepZero,proto3" json:"is_step_zero,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,12 +61,21 @@ func (*BeginRequest) Descriptor() ([]byte, []int) {
 	return file_guestpb_recording_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *BeginRequest) GetIsStepZero() bool {
+	if x != nil {
+		return x.IsStepZero
+	}
+	return false
+}
+
 type BeginResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those that run or are watched. All are watched from now on.
 	Commands []*BeginResponse_Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
-	// The latest of those that Collect has been given.
-	Secrets       []string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The latest of those that Remember and Collect have been given.
+	Secrets []string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The last that Remember has been given.
+	TokenDigests  []string `protobuf:"bytes,3,rep,name=token_digests,json=tokenDigests,proto3" json:"token_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,10 +124,106 @@ func (x *BeginResponse) GetSecrets() []string {
 	return nil
 }
 
+func (x *BeginResponse) GetTokenDigests() []string {
+	if x != nil {
+		return x.TokenDigests
+	}
+	return nil
+}
+
+type RememberRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Values that calls bring into the guest. One that the guest is not meant to see must never be here.
+	Secrets []string `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The SHA-256 of each of the sandbox's own tokens, in hex. A recorder is told the tokens only by a call.
+	TokenDigests  []string `protobuf:"bytes,2,rep,name=token_digests,json=tokenDigests,proto3" json:"token_digests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RememberRequest) Reset() {
+	*x = RememberRequest{}
+	mi := &file_guestpb_recording_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RememberRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RememberRequest) ProtoMessage() {}
+
+func (x *RememberRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_recording_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RememberRequest.ProtoReflect.Descriptor instead.
+func (*RememberRequest) Descriptor() ([]byte, []int) {
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RememberRequest) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *RememberRequest) GetTokenDigests() []string {
+	if x != nil {
+		return x.TokenDigests
+	}
+	return nil
+}
+
+type RememberResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RememberResponse) Reset() {
+	*x = RememberResponse{}
+	mi := &file_guestpb_recording_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RememberResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RememberResponse) ProtoMessage() {}
+
+func (x *RememberResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_guestpb_recording_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RememberResponse.ProtoReflect.Descriptor instead.
+func (*RememberResponse) Descriptor() ([]byte, []int) {
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{3}
+}
+
 type CollectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Values that calls have brought into the guest, which later copies have to mask too. A value that
-	// the guest has not seen must never be here.
+	// As in RememberRequest: those for which that call has failed.
 	Secrets       []string `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -123,7 +231,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_guestpb_recording_proto_msgTypes[2]
+	mi := &file_guestpb_recording_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +243,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[2]
+	mi := &file_guestpb_recording_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +256,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{2}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CollectRequest) GetSecrets() []string {
@@ -169,7 +277,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_guestpb_recording_proto_msgTypes[3]
+	mi := &file_guestpb_recording_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +289,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[3]
+	mi := &file_guestpb_recording_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +302,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{3}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CollectResponse) GetEdits() []*Edit {
@@ -226,7 +334,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_guestpb_recording_proto_msgTypes[4]
+	mi := &file_guestpb_recording_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +346,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[4]
+	mi := &file_guestpb_recording_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +359,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{4}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Edit) GetPath() []byte {
@@ -300,7 +408,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_guestpb_recording_proto_msgTypes[5]
+	mi := &file_guestpb_recording_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -312,7 +420,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[5]
+	mi := &file_guestpb_recording_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -325,7 +433,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{5}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Version) GetMode() uint32 {
@@ -380,7 +488,7 @@ type PeekRequest struct {
 
 func (x *PeekRequest) Reset() {
 	*x = PeekRequest{}
-	mi := &file_guestpb_recording_proto_msgTypes[6]
+	mi := &file_guestpb_recording_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +500,7 @@ func (x *PeekRequest) String() string {
 func (*PeekRequest) ProtoMessage() {}
 
 func (x *PeekRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[6]
+	mi := &file_guestpb_recording_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +513,7 @@ func (x *PeekRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeekRequest.ProtoReflect.Descriptor instead.
 func (*PeekRequest) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{6}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PeekRequest) GetPid() uint32 {
@@ -435,7 +543,7 @@ type PeekResponse struct {
 
 func (x *PeekResponse) Reset() {
 	*x = PeekResponse{}
-	mi := &file_guestpb_recording_proto_msgTypes[7]
+	mi := &file_guestpb_recording_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +555,7 @@ func (x *PeekResponse) String() string {
 func (*PeekResponse) ProtoMessage() {}
 
 func (x *PeekResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[7]
+	mi := &file_guestpb_recording_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +568,7 @@ func (x *PeekResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeekResponse.ProtoReflect.Descriptor instead.
 func (*PeekResponse) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{7}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PeekResponse) GetOffset() uint64 {
@@ -492,7 +600,7 @@ type AwaitExitRequest struct {
 
 func (x *AwaitExitRequest) Reset() {
 	*x = AwaitExitRequest{}
-	mi := &file_guestpb_recording_proto_msgTypes[8]
+	mi := &file_guestpb_recording_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +612,7 @@ func (x *AwaitExitRequest) String() string {
 func (*AwaitExitRequest) ProtoMessage() {}
 
 func (x *AwaitExitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[8]
+	mi := &file_guestpb_recording_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +625,7 @@ func (x *AwaitExitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitExitRequest.ProtoReflect.Descriptor instead.
 func (*AwaitExitRequest) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{8}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{10}
 }
 
 type AwaitExitResponse struct {
@@ -529,7 +637,7 @@ type AwaitExitResponse struct {
 
 func (x *AwaitExitResponse) Reset() {
 	*x = AwaitExitResponse{}
-	mi := &file_guestpb_recording_proto_msgTypes[9]
+	mi := &file_guestpb_recording_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +649,7 @@ func (x *AwaitExitResponse) String() string {
 func (*AwaitExitResponse) ProtoMessage() {}
 
 func (x *AwaitExitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[9]
+	mi := &file_guestpb_recording_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +662,7 @@ func (x *AwaitExitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitExitResponse.ProtoReflect.Descriptor instead.
 func (*AwaitExitResponse) Descriptor() ([]byte, []int) {
-	return file_guestpb_recording_proto_rawDescGZIP(), []int{9}
+	return file_guestpb_recording_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AwaitExitResponse) GetPid() uint32 {
@@ -572,13 +680,14 @@ type BeginResponse_Command struct {
 	Line string `protobuf:"bytes,3,opt,name=line,proto3" json:"line,omitempty"`
 	// How much of its output has been peeked at.
 	Offset        uint64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	HasEnded      bool   `protobuf:"varint,5,opt,name=has_ended,json=hasEnded,proto3" json:"has_ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BeginResponse_Command) Reset() {
 	*x = BeginResponse_Command{}
-	mi := &file_guestpb_recording_proto_msgTypes[10]
+	mi := &file_guestpb_recording_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +699,7 @@ func (x *BeginResponse_Command) String() string {
 func (*BeginResponse_Command) ProtoMessage() {}
 
 func (x *BeginResponse_Command) ProtoReflect() protoreflect.Message {
-	mi := &file_guestpb_recording_proto_msgTypes[10]
+	mi := &file_guestpb_recording_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,20 +743,35 @@ func (x *BeginResponse_Command) GetOffset() uint64 {
 	return 0
 }
 
+func (x *BeginResponse_Command) GetHasEnded() bool {
+	if x != nil {
+		return x.HasEnded
+	}
+	return false
+}
+
 var File_guestpb_recording_proto protoreflect.FileDescriptor
 
 const file_guestpb_recording_proto_rawDesc = "" +
 	"\n" +
-	"\x17guestpb/recording.proto\x12\x0fskerry.guest.v1\x1a\x1be2b/processpb/process.proto\"\x0e\n" +
-	"\fBeginRequest\"\xc8\x01\n" +
+	"\x17guestpb/recording.proto\x12\x0fskerry.guest.v1\x1a\x1be2b/processpb/process.proto\"0\n" +
+	"\fBeginRequest\x12 \n" +
+	"\fis_step_zero\x18\x01 \x01(\bR\n" +
+	"isStepZero\"\x8a\x02\n" +
 	"\rBeginResponse\x12B\n" +
 	"\bcommands\x18\x01 \x03(\v2&.skerry.guest.v1.BeginResponse.CommandR\bcommands\x12\x18\n" +
-	"\asecrets\x18\x02 \x03(\tR\asecrets\x1aY\n" +
+	"\asecrets\x18\x02 \x03(\tR\asecrets\x12#\n" +
+	"\rtoken_digests\x18\x03 \x03(\tR\ftokenDigests\x1av\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x12\n" +
 	"\x04line\x18\x03 \x01(\tR\x04line\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x04R\x06offset\"*\n" +
+	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x1b\n" +
+	"\thas_ended\x18\x05 \x01(\bR\bhasEnded\"P\n" +
+	"\x0fRememberRequest\x12\x18\n" +
+	"\asecrets\x18\x01 \x03(\tR\asecrets\x12#\n" +
+	"\rtoken_digests\x18\x02 \x03(\tR\ftokenDigests\"\x12\n" +
+	"\x10RememberResponse\"*\n" +
 	"\x0eCollectRequest\x12\x18\n" +
 	"\asecrets\x18\x01 \x03(\tR\asecrets\"R\n" +
 	"\x0fCollectResponse\x12+\n" +
@@ -674,9 +798,10 @@ const file_guestpb_recording_proto_rawDesc = "" +
 	"\x03end\x18\x03 \x01(\v2\x12.process.Event.EndR\x03end\"\x12\n" +
 	"\x10AwaitExitRequest\"%\n" +
 	"\x11AwaitExitResponse\x12\x10\n" +
-	"\x03pid\x18\x01 \x01(\rR\x03pid2\xbc\x02\n" +
+	"\x03pid\x18\x01 \x01(\rR\x03pid2\x8d\x03\n" +
 	"\tRecording\x12F\n" +
-	"\x05Begin\x12\x1d.skerry.guest.v1.BeginRequest\x1a\x1e.skerry.guest.v1.BeginResponse\x12N\n" +
+	"\x05Begin\x12\x1d.skerry.guest.v1.BeginRequest\x1a\x1e.skerry.guest.v1.BeginResponse\x12O\n" +
+	"\bRemember\x12 .skerry.guest.v1.RememberRequest\x1a!.skerry.guest.v1.RememberResponse\x12N\n" +
 	"\aCollect\x12\x1f.skerry.guest.v1.CollectRequest\x1a .skerry.guest.v1.CollectResponse0\x01\x12C\n" +
 	"\x04Peek\x12\x1c.skerry.guest.v1.PeekRequest\x1a\x1d.skerry.guest.v1.PeekResponse\x12R\n" +
 	"\tAwaitExit\x12!.skerry.guest.v1.AwaitExitRequest\x1a\".skerry.guest.v1.AwaitExitResponseB!Z\x1fskerry.dev/skerry/proto/guestpbb\x06proto3"
@@ -693,39 +818,43 @@ func file_guestpb_recording_proto_rawDescGZIP() []byte {
 	return file_guestpb_recording_proto_rawDescData
 }
 
-var file_guestpb_recording_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_guestpb_recording_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_guestpb_recording_proto_goTypes = []any{
 	(*BeginRequest)(nil),          // 0: skerry.guest.v1.BeginRequest
 	(*BeginResponse)(nil),         // 1: skerry.guest.v1.BeginResponse
-	(*CollectRequest)(nil),        // 2: skerry.guest.v1.CollectRequest
-	(*CollectResponse)(nil),       // 3: skerry.guest.v1.CollectResponse
-	(*Edit)(nil),                  // 4: skerry.guest.v1.Edit
-	(*Version)(nil),               // 5: skerry.guest.v1.Version
-	(*PeekRequest)(nil),           // 6: skerry.guest.v1.PeekRequest
-	(*PeekResponse)(nil),          // 7: skerry.guest.v1.PeekResponse
-	(*AwaitExitRequest)(nil),      // 8: skerry.guest.v1.AwaitExitRequest
-	(*AwaitExitResponse)(nil),     // 9: skerry.guest.v1.AwaitExitResponse
-	(*BeginResponse_Command)(nil), // 10: skerry.guest.v1.BeginResponse.Command
-	(*processpb.Event_Data)(nil),  // 11: process.Event.Data
-	(*processpb.Event_End)(nil),   // 12: process.Event.End
+	(*RememberRequest)(nil),       // 2: skerry.guest.v1.RememberRequest
+	(*RememberResponse)(nil),      // 3: skerry.guest.v1.RememberResponse
+	(*CollectRequest)(nil),        // 4: skerry.guest.v1.CollectRequest
+	(*CollectResponse)(nil),       // 5: skerry.guest.v1.CollectResponse
+	(*Edit)(nil),                  // 6: skerry.guest.v1.Edit
+	(*Version)(nil),               // 7: skerry.guest.v1.Version
+	(*PeekRequest)(nil),           // 8: skerry.guest.v1.PeekRequest
+	(*PeekResponse)(nil),          // 9: skerry.guest.v1.PeekResponse
+	(*AwaitExitRequest)(nil),      // 10: skerry.guest.v1.AwaitExitRequest
+	(*AwaitExitResponse)(nil),     // 11: skerry.guest.v1.AwaitExitResponse
+	(*BeginResponse_Command)(nil), // 12: skerry.guest.v1.BeginResponse.Command
+	(*processpb.Event_Data)(nil),  // 13: process.Event.Data
+	(*processpb.Event_End)(nil),   // 14: process.Event.End
 }
 var file_guestpb_recording_proto_depIdxs = []int32{
-	10, // 0: skerry.guest.v1.BeginResponse.commands:type_name -> skerry.guest.v1.BeginResponse.Command
-	4,  // 1: skerry.guest.v1.CollectResponse.edits:type_name -> skerry.guest.v1.Edit
-	5,  // 2: skerry.guest.v1.Edit.before:type_name -> skerry.guest.v1.Version
-	5,  // 3: skerry.guest.v1.Edit.after:type_name -> skerry.guest.v1.Version
-	11, // 4: skerry.guest.v1.PeekResponse.output:type_name -> process.Event.Data
-	12, // 5: skerry.guest.v1.PeekResponse.end:type_name -> process.Event.End
+	12, // 0: skerry.guest.v1.BeginResponse.commands:type_name -> skerry.guest.v1.BeginResponse.Command
+	6,  // 1: skerry.guest.v1.CollectResponse.edits:type_name -> skerry.guest.v1.Edit
+	7,  // 2: skerry.guest.v1.Edit.before:type_name -> skerry.guest.v1.Version
+	7,  // 3: skerry.guest.v1.Edit.after:type_name -> skerry.guest.v1.Version
+	13, // 4: skerry.guest.v1.PeekResponse.output:type_name -> process.Event.Data
+	14, // 5: skerry.guest.v1.PeekResponse.end:type_name -> process.Event.End
 	0,  // 6: skerry.guest.v1.Recording.Begin:input_type -> skerry.guest.v1.BeginRequest
-	2,  // 7: skerry.guest.v1.Recording.Collect:input_type -> skerry.guest.v1.CollectRequest
-	6,  // 8: skerry.guest.v1.Recording.Peek:input_type -> skerry.guest.v1.PeekRequest
-	8,  // 9: skerry.guest.v1.Recording.AwaitExit:input_type -> skerry.guest.v1.AwaitExitRequest
-	1,  // 10: skerry.guest.v1.Recording.Begin:output_type -> skerry.guest.v1.BeginResponse
-	3,  // 11: skerry.guest.v1.Recording.Collect:output_type -> skerry.guest.v1.CollectResponse
-	7,  // 12: skerry.guest.v1.Recording.Peek:output_type -> skerry.guest.v1.PeekResponse
-	9,  // 13: skerry.guest.v1.Recording.AwaitExit:output_type -> skerry.guest.v1.AwaitExitResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
+	2,  // 7: skerry.guest.v1.Recording.Remember:input_type -> skerry.guest.v1.RememberRequest
+	4,  // 8: skerry.guest.v1.Recording.Collect:input_type -> skerry.guest.v1.CollectRequest
+	8,  // 9: skerry.guest.v1.Recording.Peek:input_type -> skerry.guest.v1.PeekRequest
+	10, // 10: skerry.guest.v1.Recording.AwaitExit:input_type -> skerry.guest.v1.AwaitExitRequest
+	1,  // 11: skerry.guest.v1.Recording.Begin:output_type -> skerry.guest.v1.BeginResponse
+	3,  // 12: skerry.guest.v1.Recording.Remember:output_type -> skerry.guest.v1.RememberResponse
+	5,  // 13: skerry.guest.v1.Recording.Collect:output_type -> skerry.guest.v1.CollectResponse
+	9,  // 14: skerry.guest.v1.Recording.Peek:output_type -> skerry.guest.v1.PeekResponse
+	11, // 15: skerry.guest.v1.Recording.AwaitExit:output_type -> skerry.guest.v1.AwaitExitResponse
+	11, // [11:16] is the sub-list for method output_type
+	6,  // [6:11] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -742,7 +871,7 @@ func file_guestpb_recording_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_guestpb_recording_proto_rawDesc), len(file_guestpb_recording_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,7 +26,7 @@ type Journal struct {
 	allowed  int
 	dropped  uint64
 	changed  bool
-	recent   *Journal // nil until TakeRecent is first called
+	recent   *Journal // nil if nothing has been noted since TakeRecent
 }
 
 type key struct {
@@ -50,14 +50,15 @@ func (j *Journal) Note(c *networkpb.Contact) {
 	c.Problem = strings.ToValidUTF8(c.Problem[:min(len(c.Problem), maxProblemBytes)], "?") // a server may have written it
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.recent != nil {
-		j.recent.add(proto.CloneOf(c))
+	if j.recent == nil {
+		j.recent = &Journal{}
 	}
+	j.recent.add(proto.CloneOf(c))
 	j.add(c)
 }
 
 // TakeRecent returns the attempts since it was last called, also those that the log has had no room for.
-// The first call returns none.
+// Those that Continue has taken in are not among them.
 func (j *Journal) TakeRecent() *networkpb.Log {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -66,7 +67,7 @@ func (j *Journal) TakeRecent() *networkpb.Log {
 		log.Contacts = j.recent.contacts
 		log.Dropped = j.recent.dropped
 	}
-	j.recent = &Journal{}
+	j.recent = nil
 	return log
 }
 

@@ -46,7 +46,9 @@ func TestAFullLogStillTellsOfRecentAttempts(t *testing.T) {
 	for port := range uint32(MaxContacts) {
 		j.Note(&networkpb.Contact{Address: "192.0.2.1", Port: port})
 	}
-	j.TakeRecent()
+	if got := j.TakeRecent().Contacts; len(got) != MaxContacts {
+		t.Errorf("the first call tells of %d", len(got))
+	}
 	j.Note(&networkpb.Contact{Address: "192.0.2.1", Port: 1})
 	j.Note(&networkpb.Contact{Name: "new.test"})
 	if got := j.TakeRecent().Contacts; len(got) != 2 || got[0].Count != 1 || got[1].Name != "new.test" {

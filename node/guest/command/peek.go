@@ -36,11 +36,11 @@ func (s *Service) WatchAll() (watched []*guestpb.BeginResponse_Command) {
 		c.startWatch()
 	}
 	for _, rec := range s.commands.records() {
-		w, _ := rec.log.watched()
+		w, hasEnded := rec.log.watched()
 		if w == nil {
 			continue
 		}
-		described := &guestpb.BeginResponse_Command{Pid: rec.pid, Line: w.line, Offset: w.offset}
+		described := &guestpb.BeginResponse_Command{Pid: rec.pid, Line: w.line, Offset: w.offset, HasEnded: hasEnded}
 		if rec.tag != nil {
 			described.Tag = *rec.tag
 		}

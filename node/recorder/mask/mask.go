@@ -29,6 +29,8 @@ type Masker struct {
 	pieces []string // sorted
 	// starts has a bit for the first two bytes of each piece.
 	starts [1 << 16 / 64]uint64
+	// digests are those of tokens that are not known themselves.
+	digests map[string]bool
 }
 
 func newMasker(pieces []string) *Masker {
@@ -89,6 +91,7 @@ func (m *Masker) find(text string, cuts Cuts) (spans []span) {
 			spans = append(spans, span{i, i + n})
 		}
 	}
+	spans = append(spans, m.findTokens(text)...)
 	for _, shape := range shapes {
 		for _, match := range shape.FindAllStringIndex(text, -1) {
 			spans = append(spans, span{match[0], match[1]})

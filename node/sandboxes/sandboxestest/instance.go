@@ -61,6 +61,9 @@ func (in *Instance) Unfreeze(context.Context) error {
 // MayBeFrozen returns Frozen.
 func (in *Instance) MayBeFrozen() bool { return in.Frozen.Load() }
 
+// Stalled is false.
+func (in *Instance) Stalled() bool { return false }
+
 // Done is closed by Crash or Destroy.
 func (in *Instance) Done() <-chan struct{} { return in.done }
 

@@ -40,3 +40,23 @@ func testWhatStepsRecord(w world) {
 	w.check(b.Kill(w.Context()))
 	w.check(timeline.Delete(w.Context()))
 }
+
+func testACallInFlightAtARestart(w world) {
+	b := w.create(withTimeline(options{})).forgottenAtEnd()
+	name := w.busyNode()
+	req := script(`touch began; until [ -e /dev/shm/go ]; do sleep 0.1; done; echo "$API_KEY"`)
+	req.Process.Envs = map[string]string{"API_KEY": "from-the-call"}
+	cut := make(chan struct{})
+	go func() {
+		defer close(cut)
+		_, _ = b.tryStart(req) // the restart cuts it
+	}()
+	w.eventually("the command runs", func() bool { return b.peek("began") != gone })
+	w.restart(name)
+	<-cut
+	w.eventually("the node answers", func() bool { return b.route("GET", "/timeline", "").status == http.StatusOK })
+	w.equal(b.stepTree(), "0>1*")
+	w.equal(b.upload("/dev/shm/go", strings.NewReader("x")), http.StatusOK)
+	w.eventually("it has its exit", func() bool { return len(b.listSteps()) == 3 })
+	b.route("GET", "/timeline", "").want(w, http.StatusOK, `"stdout":"[redacted]\n"`)
+}

@@ -205,6 +205,7 @@ func TestTimelineInOneRegion(t *testing.T) {
 	t.Parallel()
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=0", "--timeline-retention=20s")
 	w.run("restarts, reboots and a loss of power", testTimelineThroughRestarts)
+	w.run("a call in flight at a restart", testACallInFlightAtARestart)
 	w.run("the quota", testTimelineQuota)
 	w.run("thinning and retention", testThinning)
 	w.awaitNothingSaved("sjc")
