@@ -155,7 +155,7 @@ func (p *Proxy) exchange(w http.ResponseWriter, r *http.Request, c *sandboxes.Co
 	if guestpb.IsTunnel(r.URL.Path) {
 		relay.AskForTunnel(req)
 	}
-	answered, err := p.recorders.begin(c, req, r.Header)
+	answered, err := p.recorders.begin(c, req, r.Header) //nolint:bodyclose // it returns no response
 	if err != nil {
 		return p.refuse(w, r, c, err)
 	}
