@@ -80,11 +80,12 @@ func writeNodeSource(w io.Writer) error {
 func (d nodeDriver) exchange(ctx context.Context, req request, out sink) error {
 	if req.Cell != nil {
 		d.kernel.count(req.Cell, out)
-		req.Cell.before = listProcesses()
+		before := listProcesses()
+		req.Cell.before = before // which the cell's report may add to, while an interrupt is under way
 		defer d.kernel.interruptWhenDone(ctx, func(attempt int) {
 			// An error means that the kernel has ended, which its reader reports.
 			_ = d.watchdog.send(fmt.Appendln(nil, req.Cell.Count))
-			interruptNewChildren(d.kernel.pid, req.Cell.before, attempt)
+			interruptNewChildren(d.kernel.pid, before, attempt)
 		})()
 	}
 	if err := d.sendRequest(req); err != nil {

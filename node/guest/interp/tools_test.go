@@ -205,9 +205,13 @@ func TestAToolEndsWithItsCell(t *testing.T) {
 func TestALostClientEndsItsCalls(t *testing.T) {
 	inBoth(t, func(f *fixture, pick func(python, js string) string) {
 		r := f.startWithTools(pick(`from concurrent.futures import ThreadPoolExecutor
-with ThreadPoolExecutor(3) as pool: calls = [pool.submit(bare) for _ in range(3)]`,
-			"const calls = [bare(), bare(), bare()]; await Promise.all(calls)"), declared("bare"), 1)
+with ThreadPoolExecutor(3) as pool:
+    calls = [pool.submit(bare) for _ in range(3)]
+    open('called', 'w').close()`,
+			"const calls = [bare(), bare(), bare()]; require('fs').writeFileSync('called', ''); await Promise.all(calls)"),
+			declared("bare"), 1)
 		id, _ := r.nextCall()
+		f.eventually("all three calls are made", func() bool { return f.exists("called") })
 		r.hangUp()
 		got := f.run(pick("for call in calls: print(call.exception())",
 			"for (const call of await Promise.allSettled(calls)) console.log(call.reason.message)"))

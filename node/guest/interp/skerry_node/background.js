@@ -75,7 +75,7 @@ exports.Background = class {
     for (const [delay, count] of countTimers()) {
       if (delay < limit && count > (this.#timers.get(delay) ?? 0)) return true
     }
-    if (countRequests() > this.#requests || countImmediates() > this.#immediates + 1) return true // one is ours
+    if (countRequests() > this.#requests || countImmediates() > this.#immediates) return true
     return activeHandles().some((handle) => !this.#handles.has(handle))
   }
 }
