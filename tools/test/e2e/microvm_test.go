@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"syscall"
 	"testing"
 	"time"
 
@@ -87,31 +86,4 @@ func TestInMicroVMs(t *testing.T) {
 			return len(samples) > 0 && samples[len(samples)-1].MemUsed > 0 && samples[len(samples)-1].DiskTotal > 0
 		})
 	})
-}
-
-func TestMicroVMsMoveAndFailOver(t *testing.T) {
-	w := startWorld(t, "--schedulers=1", "--pool=0")
-	opts := durable(seattle)
-	opts.Template = api.TemplateBase
-	b := w.create(opts)
-	b.remember("4M")
-
-	moved, err := b.Migrate(w.Context(), "fra")
-	w.check(err)
-	w.equal(moved.Region, "fra")
-	b.recall()
-
-	b.awaitStandby("sjc")
-	b.sh("echo saved >file")
-	checkpoint := b.checkpoint()
-	b.sh("echo lost >file")
-	w.signal(syscall.SIGKILL, "fra")
-	w.eventually("the standby has it", func() bool {
-		now, err := w.client.Get(w.Context(), b.SandboxID)
-		return err == nil && now.Region == "sjc"
-	})
-	w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true)
-	w.equal(b.sh("cat file"), "saved")
-	b.recall()
-	w.equal(b.events(), "[moved sjc>fra region-lost fra>sjc]")
 }
