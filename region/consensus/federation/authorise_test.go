@@ -48,8 +48,8 @@ func TestAViewHidesOtherTenantsRegions(t *testing.T) {
 func TestEveryFieldOfTheDirectoryIsDecidedOn(t *testing.T) {
 	const (
 		inViewOf = " format version tenants regions templates secrets killed_key_ids lease_statuses own_templates" +
-			" voters removals quarantined"
-		leftOut          = " keys ownerships registry drills version_base journal packed_templates"
+			" voters removals quarantined webhooks"
+		leftOut          = " keys ownerships registry drills version_base journal packed_templates names"
 		inIdentityViewOf = " keyring "
 		decided          = inViewOf + leftOut + inIdentityViewOf
 	)
