@@ -34,7 +34,7 @@ func TestTheOnlyGoodNodeOfManyIsFound(t *testing.T) {
 			Request{Template: "own", Built: &nodepb.Built{}}},
 		"with room": {0, func(*nodepb.Report) {}, Request{Template: "t"}},
 	} {
-		f, good := largeFleet(time.Now, c.othersMB), report("n617", 9000, 0)
+		f, good := largeFleet(stoppedClock, c.othersMB), report("n617", 9000, 0)
 		c.change(good)
 		replace(f, good)
 		c.StoreID = "s"
@@ -49,7 +49,7 @@ func TestTheOnlyGoodNodeOfManyIsFound(t *testing.T) {
 }
 
 func TestALargeFleetIsLoadedEvenlyAndCountsEachRefusalOnce(t *testing.T) {
-	f, load := largeFleet(time.Now, 2000), map[string]int{}
+	f, load := largeFleet(stoppedClock, 2000), map[string]int{}
 	for _, node := range places(t, f, 10_000) {
 		load[node]++
 	}
@@ -64,7 +64,7 @@ func TestALargeFleetIsLoadedEvenlyAndCountsEachRefusalOnce(t *testing.T) {
 }
 
 func TestAForgottenNodeLeavesNothing(t *testing.T) {
-	f := largeFleet(time.Now, 9000)
+	f := largeFleet(stoppedClock, 9000)
 	replace(f, report("n1", 9000, 3))
 	replace(f, &nodepb.Report{Node: "n2"})
 	for _, n := range f.Nodes() {
@@ -87,3 +87,6 @@ func TestANodeOfALargeRegionIsWaitedForLonger(t *testing.T) {
 		}
 	}
 }
+
+// stoppedClock keeps the nodes reachable, however long a test takes.
+func stoppedClock() time.Time { return time.Unix(1, 0) }
