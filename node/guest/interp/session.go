@@ -48,14 +48,11 @@ func (s *session) run(ctx context.Context, req request, out sink) *failure {
 	}
 	consequence := "this cell did not run; send it again to run it in a fresh interpreter"
 	if k.alive() {
-		if req.Cell != nil && req.Cell.tools != nil {
-			server, err := req.Cell.tools.serve(ctx, k, s.config.User)
-			if err != nil {
-				return &failure{"InterpreterUnavailable", err.Error()}
-			}
-			defer server.Close()
-			req.Cell.Offer = &server.Offer
+		withdrawTools, err := s.offerTools(ctx, k, req.Cell)
+		if err != nil {
+			return &failure{"InterpreterUnavailable", err.Error()}
 		}
+		defer withdrawTools()
 		req.SetEnv = k.catchUpEnv(s.sandboxEnv())
 		req.Reseed = s.needsReseed.Swap(false)
 		if k.exchange(ctx, req, out) {
@@ -71,6 +68,19 @@ func (s *session) run(ctx context.Context, req request, out sink) *failure {
 		s.forget(k)
 	}
 	return lost
+}
+
+// offerTools lets a cell call its tools, if there is a cell and it has any.
+func (s *session) offerTools(ctx context.Context, k *kernel, c *cell) (withdraw func(), _ error) {
+	if c == nil || c.tools == nil {
+		return func() {}, nil
+	}
+	server, err := c.tools.serve(ctx, k, s.config.User)
+	if err != nil {
+		return nil, err
+	}
+	c.Offer = &server.Offer
+	return func() { server.Close() }, nil
 }
 
 // runUnseen carries out a request that has no client. The caller has the turn.
