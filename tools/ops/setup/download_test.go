@@ -130,7 +130,7 @@ func TestBadReleasesChangeNothing(t *testing.T) {
 		"no jailer":             {archive(pair[0]), "lacks the file jailer"},
 		"a link for a program":  {archive(pair[0], entry{name: pair[1].name, link: "/bin/sh"}), "lacks the file jailer"},
 		"a program twice":       {archive(pair[0], pair[1], pair[1]), "exists"},
-		"another release":       {archive(programs(version, "1.16.0")...), "holds release 1.16.0"},
+		"another release":       {archive(programs(version, "1.16.9")...), "holds release 1.16.9"},
 		"a cut connection": {func(h *host) {
 			h.handle(path, func(w http.ResponseWriter, _ *http.Request) {
 				w.Header().Set("Content-Length", fmt.Sprint(len(good)))
