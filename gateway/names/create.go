@@ -21,7 +21,7 @@ import (
 //     sandbox's region cannot say, it fails.
 //  2. It makes a sandbox as any create does, and leaves it unconfirmed.
 //  3. It asks the federation to swap the ID that it has read for the new one.
-//  4. If it wins, it confirms its sandbox. If not, it kills that, and connects to the winner's.
+//  4. If it wins, it confirms its sandbox. If not, it leaves that unconfirmed, and connects to the winner's.
 //
 // The sandbox comes before its record, so a record never names one that is yet to come, and a region's
 // "not found" is final. A record is thus replaced only once its sandbox has ended. If a gateway dies on
@@ -32,7 +32,7 @@ const (
 	turnWait = 2 * time.Minute
 	// confirmWithin is well within the time after which a region removes an unconfirmed sandbox.
 	confirmWithin = time.Second
-	// cleanupTimeout is for what a failed or beaten create tidies up, and would also go away by itself.
+	// cleanupTimeout is for giving up a turn, which would also run out by itself.
 	cleanupTimeout = 5 * time.Second
 )
 
