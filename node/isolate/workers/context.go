@@ -1,0 +1,72 @@
+package workers
+
+import (
+	"context"
+	"errors"
+
+	"skerry.dev/skerry/proto/isolatepb"
+)
+
+// Errors of Context.Run. Each reads as the end of a sentence to a user.
+var (
+	// ErrStuck means that the turn did not stop when it was told to, so its worker was killed.
+	ErrStuck = errors.New("its engine did not stop when it was told to")
+	// ErrLost means that the worker ended during the turn, and that running it again is unsafe or has not helped.
+	ErrLost = errors.New("the worker that ran it has ended")
+	// ErrNoWorker means that the turn has not begun, because the node could not find a worker for it.
+	ErrNoWorker = errors.New("its node has no worker for it")
+)
+
+// A Failure is an error of Context.Run that the worker reports, such as a crash of the engine.
+type Failure struct{ *isolatepb.Failure }
+
+func (f Failure) Error() string { return f.GetError().GetName() + ": " + f.GetError().GetValue() }
+
+// A Spec says where a context may run.
+type Spec struct {
+	Tenant string
+	// Image names the root image that has its engine, as in nodepb.Images.
+	Image  string
+	Engine isolatepb.Engine
+}
+
+// A Host is the isolate's side of one turn. Run calls its methods one at a time, on the caller's
+// goroutine. An error from any ends the turn, and Run returns it.
+type Host interface {
+	// StateBytes is the state_bytes of the last turn's end, or zero for a context that has run nothing.
+	StateBytes() int64
+	// ReadPages gives send all the saved pages, in rising order and at most isolatepb.MaxPages
+	// at a time. It is called only if the worker lacks them. send keeps nothing.
+	ReadPages(send func(*isolatepb.Pages) error) error
+	// WritePages takes pages that the turn has changed, and may keep them. They are in rising order and
+	// within isolatepb.MaxStateBytes. They count only if Run succeeds.
+	WritePages(pages *isolatepb.Pages) error
+	// Effect may block, which makes the turn wait. Only the effect's size has been checked.
+	Effect(effect *isolatepb.Effect) error
+	// File answers a request, of which only the size has been checked.
+	File(request *isolatepb.FileRequest) *isolatepb.FileResponse
+}
+
+// A Context is one context of one isolate, as the workers know it. It holds nothing on the node, so it
+// need not be closed. Calls must not overlap.
+type Context struct {
+	pool *Pool
+	spec Spec
+}
+
+// NewContext returns a context that no worker has loaded. It does no work.
+func (p *Pool) NewContext(spec Spec) *Context { return &Context{pool: p, spec: spec} }
+
+// Run takes one turn from the host's saved state. If it succeeds, the caller has to save the pages
+// that the host was given, or else call Forget. After an error the saved state stands, though the
+// turn may have had effects.
+//
+// When ctx ends, the turn is interrupted, and Run still waits for its end. Run returns ctx's error
+// only if the turn has had no effect.
+func (c *Context) Run(_ context.Context, _ *isolatepb.Turn, _ Host) (*isolatepb.TurnEnd, error) {
+	return nil, ErrNoWorker
+}
+
+// Forget lets the worker unload the context. Call it when the context ends, and when its saved state
+// is not what the last turn left. The context can still be run.
+func (c *Context) Forget() {}

@@ -1,0 +1,28 @@
+// Package isolatepb is the protocol between a node and the workers that run its isolates.
+package isolatepb
+
+import "time"
+
+const (
+	// Port is where a worker listens for its node.
+	Port = 49981
+
+	// PageBytes is the unit in which states are compared, sent and kept.
+	PageBytes = 4096
+	// MaxPages bounds the pages of one message.
+	MaxPages = 256
+	// MaxMessageBytes bounds every message, and so a turn's events together.
+	MaxMessageBytes = 40 << 20
+	// MaxFileBytes bounds the data of one FileRequest or FileResponse.
+	MaxFileBytes = 8 << 20
+
+	// ProgressInterval is how often a worker sends a Progress during a turn.
+	ProgressInterval = 250 * time.Millisecond
+)
+
+// MaxStateBytes bounds the state of a context that may allocate so much. A state also has the
+// engine's own data, and what its allocator wastes.
+func MaxStateBytes(memoryBytes int64) int64 { return memoryBytes + memoryBytes/2 + 16<<20 }
+
+// Page returns the data of the i-th page in the message.
+func (p *Pages) Page(i int) []byte { return p.Data[i*PageBytes : (i+1)*PageBytes] }
