@@ -41,14 +41,14 @@ EXTRAS := $(patsubst deploy/extras/%/,image-%,$(wildcard deploy/extras/*/))
 FOR_BUILD := skerry guest gvisor kernel image
 FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
 FOR_LINT  := golangci-lint sdks console-tools
-FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
+FOR_UNIT  := $(FOR_BUILD) engines seed sdks languages qemu seaweedfs promtool ssh
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) lab-qemu firefox desktop-sdk rclone
+.PHONY: $(EXTRAS) engines lab-qemu firefox desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
@@ -206,6 +206,11 @@ xterm: host
 
 guest: host go-deps
 	@GOARCH=$(ARCH) $(NICE) deploy/guest-image.sh $(LIB)
+
+# What runs inside isolates. The tests of the engines use these files too.
+ENGINES := $(TOOLS)/engines$(if $(CROSS),-$(CROSS))
+engines: host
+	@$(CACHED) deploy/engines $(ENGINES) $(CROSS)
 
 gvisor: host
 	@$(NICE) $(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)
