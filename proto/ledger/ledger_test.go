@@ -19,6 +19,7 @@ import (
 	_ "skerry.dev/skerry/proto/e2b/processpb"
 	_ "skerry.dev/skerry/proto/guestpb"
 	_ "skerry.dev/skerry/proto/isolatepb"
+	_ "skerry.dev/skerry/proto/isolatestatepb"
 	_ "skerry.dev/skerry/proto/statepb"
 	_ "skerry.dev/skerry/proto/storepb"
 	_ "skerry.dev/skerry/proto/timelinepb"

@@ -1,0 +1,124 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"skerry.dev/skerry/proto/isolatestatepb"
+)
+
+// MaxValueBytes bounds the size of a value, with its holes.
+const MaxValueBytes = 4 << 30
+
+// A Change is part of a commit.
+type Change struct {
+	kind isolatestatepb.Change_Kind
+	key  string
+	size int64
+	runs []Run
+}
+
+// A Run is part of a value.
+type Run struct {
+	Offset int64
+	Data   []byte
+}
+
+// Put gives a key a new value.
+func Put(key string, value []byte) Change {
+	return Change{isolatestatepb.Change_KIND_PUT, key, int64(len(value)), []Run{{Data: value}}}
+}
+
+// Patch cuts a value to size or extends it with a hole, and writes runs over it. Those are in
+// order, and do not overlap. A key that has no value starts with an empty one.
+func Patch(key string, size int64, runs ...Run) Change {
+	return Change{isolatestatepb.Change_KIND_PATCH, key, size, runs}
+}
+
+// Delete removes a key, if it is there.
+func Delete(key string) Change { return Change{kind: isolatestatepb.Change_KIND_DELETE, key: key} }
+
+// Commit makes the changes in order: all of them, or after an error none. It keeps none of their bytes.
+func (s *State) Commit(changes ...Change) error {
+	record := recordOf(changes)
+	if err := checkRecord(record); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
+	}
+	file, err := s.openForAppend()
+	if err == nil {
+		err = s.append(file, record, changes)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the sandbox's state to its node's disk: %w", withoutPath(err))
+	}
+	if s.needsCompaction() {
+		s.compact()
+	}
+	return nil
+}
+
+func recordOf(changes []Change) *isolatestatepb.Record {
+	record := &isolatestatepb.Record{Format: Format}
+	for _, c := range changes {
+		change := &isolatestatepb.Change{Kind: c.kind, Key: []byte(c.key), Size: uint64(c.size)}
+		for _, run := range c.runs {
+			x := &isolatestatepb.Extent{Offset: uint64(run.Offset), Length: uint64(len(run.Data)), Position: record.DataBytes}
+			change.Extents = append(change.Extents, x)
+			record.DataBytes += x.Length
+		}
+		record.Changes = append(record.Changes, change)
+	}
+	return record
+}
+
+// The caller of the functions below holds mu.
+
+func (s *State) newest() *layer { return &s.layers[len(s.layers)-1] }
+
+func (s *State) openForAppend() (*os.File, error) {
+	if s.appends == 0 {
+		return s.startLayer()
+	}
+	return os.OpenFile(s.newest().path(s.dir), os.O_WRONLY|os.O_APPEND, 0)
+}
+
+// append closes the file.
+func (s *State) append(file *os.File, record *isolatestatepb.Record, changes []Change) error {
+	defer file.Close() // a local disk reports its errors at the write
+	headerBytes, err := writeRecord(file, record, func(w io.Writer) error {
+		for _, c := range changes {
+			for _, run := range c.runs {
+				if _, err := w.Write(run.Data); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	l := s.newest()
+	if err != nil {
+		// Part of a record counts as none, as long as nothing comes after it.
+		_ = file.Truncate(l.size)
+		s.appends = 0
+		return err
+	}
+	s.index.apply(record, l.number, l.size+headerBytes)
+	l.size += headerBytes + int64(record.DataBytes)
+	s.appends++
+	return nil
+}
+
+// withoutPath keeps the node's paths out of an error that a user may see.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
