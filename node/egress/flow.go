@@ -30,13 +30,11 @@ var errRefused = errors.New("refused")
 // A flow is one TCP connection of a guest's.
 type flow struct {
 	*SandboxProxy
+	*passage
 	guest  *net.TCPConn
 	stream *sniff.Stream
 	to     netip.AddrPort
 	ctx    context.Context
-	cancel context.CancelFunc
-
-	route *route // nil until it is allowed; guarded by SandboxProxy.mu
 }
 
 // accept takes a connection that the guest has made to an address.
@@ -53,27 +51,17 @@ func (s *SandboxProxy) accept(conn *net.TCPConn, to netip.AddrPort) {
 	}
 	// Whatever goes wrong, our own death too, must not look like the server's last word.
 	_ = conn.SetLinger(0)
-	f.ctx, f.cancel = context.WithCancel(s.proxy.ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.flows == nil {
-		s.flows = map[*flow]struct{}{}
-	}
-	s.flows[f] = struct{}{}
+	ctx, cancel := context.WithCancel(s.proxy.ctx)
+	f.ctx = ctx
+	f.passage = s.enter(func() {
+		conn.Close() // with a reset, unless finish has been called
+		cancel()
+	})
 	s.proxy.working.Go(func() {
 		f.run()
 		f.cut()
-		s.end()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.flows, f)
+		s.leave(f.passage)
 	})
-}
-
-// cut ends the flow, with a reset unless finish has been called.
-func (f *flow) cut() {
-	f.guest.Close()
-	f.cancel()
 }
 
 // finish lets what has been written reach the guest.
@@ -134,21 +122,10 @@ func (f *flow) decide(opening sniff.Opening) *route {
 		if cfg == nil || f.ctx.Err() != nil {
 			return &route{opening: opening, destinations: []policy.Destination{{Addr: f.to.Addr()}}}
 		}
-		if r := f.plan(f.ctx, cfg, f.to, opening); !r.open() || f.adopt(r) {
+		if r := f.plan(f.ctx, cfg, f.to, opening); !r.open() || f.adopt(f.passage, r) {
 			return r
 		}
 	}
-}
-
-// adopt fails if the config has changed since the route was planned.
-func (f *flow) adopt(r *route) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.config != r.config {
-		return false
-	}
-	f.route = r
-	return true
 }
 
 func (f *flow) carry(r *route) {
@@ -224,7 +201,7 @@ func (f *flow) checkNext(name string) error {
 				return errRefused
 			}
 		}
-		if f.adopt(&r) {
+		if f.adopt(f.passage, &r) {
 			f.note(string(sniff.HTTP), r.destinations[0], r.port, r.verdict, nil)
 			return nil
 		}

@@ -56,8 +56,8 @@ func (f *flow) serveUnderRule(r *route) {
 
 // isForHTTPProxy is true of plain HTTP that the operator's proxy has to resolve. Such
 // proxies seldom allow CONNECT to port 80.
-func (f *flow) isForHTTPProxy(r *route) bool {
-	u := f.proxy.uplink
+func (s *SandboxProxy) isForHTTPProxy(r *route) bool {
+	u := s.proxy.uplink
 	hasHTTPProxy := u.ProxyResolves && u.Proxy.Scheme == "http"
 	isUnresolved := !r.destinations[0].Addr.IsValid()
 	return hasHTTPProxy && isUnresolved && r.opening.Protocol == sniff.HTTP && r.config.via == nil
@@ -73,10 +73,8 @@ func (f *flow) serveByHTTPProxy(r *route) {
 }
 
 func (f *flow) serveRequests(r *route, scheme string, transport *http.Transport, tlsConfig *tls.Config) {
+	bound(transport)
 	transport.DisableCompression = true
-	transport.HTTP2 = http2
-	transport.MaxResponseHeaderBytes = 4 * maxHeaderBytes
-	transport.TLSHandshakeTimeout = handshakeTimeout
 	transport.IdleConnTimeout = idleTimeout
 	transport.ExpectContinueTimeout = time.Second
 	defer transport.CloseIdleConnections()
@@ -91,6 +89,13 @@ func (f *flow) serveRequests(r *route, scheme string, transport *http.Transport,
 	} else {
 		_ = server.Serve(listener)
 	}
+}
+
+// bound limits what a server can make a transport hold.
+func bound(transport *http.Transport) {
+	transport.HTTP2 = http2
+	transport.MaxResponseHeaderBytes = 4 * maxHeaderBytes
+	transport.TLSHandshakeTimeout = handshakeTimeout
 }
 
 // A oneConn is a listener with only the flow's connection. It ends with the flow.
@@ -196,12 +201,18 @@ func (h *requests) headersFor(req *http.Request) (_ http.Header, status int, _ e
 		return nil, http.StatusMisdirectedRequest, errors.New("its Host header names another host than its connection does")
 	case !h.route.underRule:
 		return nil, 0, nil
-	// TRACE would show the guest our headers, and CONNECT would pass them on.
-	case slices.Contains([]string{http.MethodTrace, "TRACK", http.MethodConnect}, strings.ToUpper(req.Method)):
-		return nil, http.StatusMethodNotAllowed, errors.New("this method is not sent to a host that has a rule")
+	case leaksHeaders(req.Method):
+		return nil, http.StatusMethodNotAllowed, errLeakingMethod
 	}
 	headers, err := cfg.rules.Headers(name)
 	return headers, http.StatusBadGateway, err
+}
+
+var errLeakingMethod = errors.New("this method is not sent to a host that has a rule")
+
+// leaksHeaders is true of TRACE, which would show the guest our headers, and CONNECT, which would pass them on.
+func leaksHeaders(method string) bool {
+	return slices.Contains([]string{http.MethodTrace, "TRACK", http.MethodConnect}, strings.ToUpper(method))
 }
 
 // harmless returns an error that the guest may read. Others can quote what a

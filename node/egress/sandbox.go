@@ -37,7 +37,7 @@ var tooBusy = policy.Verdict{
 	Rule:      fmt.Sprintf("the limit of %d connections at once, or the node's", MaxBusy),
 }
 
-// A SandboxProxy is one machine's part of a Proxy, and its only way out. It is shut until a
+// A SandboxProxy is one sandbox's part of a Proxy, and its only way out. It is shut until a
 // config is applied. It is safe for concurrent use.
 type SandboxProxy struct {
 	Journal journal.Journal
@@ -52,7 +52,13 @@ type SandboxProxy struct {
 	mu         sync.Mutex
 	config     *config       // nil while shut
 	configured chan struct{} // closed while config is not nil
-	flows      map[*flow]struct{}
+	passages   map[*passage]struct{}
+}
+
+// A passage is a connection or a request that is under way, and that a change of the config may cut.
+type passage struct {
+	route *route // nil until it is allowed; guarded by SandboxProxy.mu
+	cut   func()
 }
 
 // A config is an EgressConfig, ready for use. It never changes.
@@ -62,6 +68,8 @@ type config struct {
 	via   *networkpb.Proxy // the sandbox's own, or nil
 	// readableTokens names the identity tokens that the guest may have.
 	readableTokens []string
+	// pool has the connections of RoundTrip.
+	pool pool
 }
 
 // ForSandbox starts to serve the machine that has an address.
@@ -72,6 +80,10 @@ func (p *Proxy) ForSandbox(guest netip.Addr) *SandboxProxy {
 	p.sandboxes[guest] = s
 	return s
 }
+
+// ForRequests starts to serve a sandbox that has no address, and whose only way out is RoundTrip.
+// Shut releases all that it holds.
+func (p *Proxy) ForRequests() *SandboxProxy { return p.newSandboxProxy(netip.Addr{}) }
 
 func (p *Proxy) newSandboxProxy(guest netip.Addr) *SandboxProxy {
 	lookups := rate.NewLimiter(lookupsPerSecond, lookupBurst)
@@ -106,9 +118,9 @@ func (s *SandboxProxy) Apply(subject inject.Subject, spec *networkpb.EgressConfi
 		close(s.configured)
 	}
 	s.config = cfg
-	for f := range s.flows {
-		if f.route != nil && !f.stillAllowed(cfg, f.route) {
-			f.cut()
+	for p := range s.passages {
+		if p.route != nil && !s.stillAllowed(cfg, p.route) {
+			p.cut()
 		}
 	}
 	return nil
@@ -121,10 +133,10 @@ func (s *SandboxProxy) Shut() {
 		s.config = nil
 		s.configured = make(chan struct{})
 	}
-	flows := slices.Collect(maps.Keys(s.flows))
+	passages := slices.Collect(maps.Keys(s.passages))
 	s.mu.Unlock()
-	for _, f := range flows {
-		f.cut()
+	for _, p := range passages {
+		p.cut()
 	}
 }
 
@@ -177,6 +189,36 @@ func (s *SandboxProxy) begin() bool {
 func (s *SandboxProxy) end() {
 	s.busy.Add(-1)
 	s.proxy.busy.Add(-1)
+}
+
+// enter makes a passage of the work that begin has counted. Call leave in place of end.
+func (s *SandboxProxy) enter(cut func()) *passage {
+	p := &passage{cut: cut}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.passages == nil {
+		s.passages = map[*passage]struct{}{}
+	}
+	s.passages[p] = struct{}{}
+	return p
+}
+
+// adopt gives a passage its route. It fails if the config has changed since that was planned.
+func (s *SandboxProxy) adopt(p *passage, r *route) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.config != r.config {
+		return false
+	}
+	p.route = r
+	return true
+}
+
+func (s *SandboxProxy) leave(p *passage) {
+	s.end()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.passages, p)
 }
 
 // note writes an attempt to the log. problem may be nil.

@@ -19,7 +19,7 @@ type Egress interface {
 	// Apply opens it under a config, and Shut closes it again.
 	Apply(inject.Subject, *networkpb.EgressConfig) error
 	Shut()
-	// Address is the source of the guest's packets.
+	// Address is the source of the guest's packets. It is not valid for a sandbox that sends none.
 	Address() netip.Addr
 
 	// Log returns a copy of the egress log. ContinueLog adds the entries of an earlier one.
@@ -37,26 +37,48 @@ type Egress interface {
 	StoreLog() error
 }
 
-// storedEgress is the proxy of one machine, with the files from which a later agent restores it.
-type storedEgress struct {
+// A StoredEgress is the proxy of one sandbox, with the files from which a later agent restores it.
+// It implements Egress.
+type StoredEgress struct {
 	*egress.SandboxProxy
 	address netip.Addr
 	dir     machineDir
 }
 
-func (e *storedEgress) Address() netip.Addr { return e.address }
+// AddresslessEgress returns the way out of a sandbox that has no network of its own, and whose requests
+// go through RoundTrip. It writes to dir only in StoreConfig and StoreLog. Shut releases all that it holds.
+func (h *Host) AddresslessEgress(dir string) *StoredEgress {
+	return &StoredEgress{SandboxProxy: h.egress.ForRequests(), dir: machineDir(dir)}
+}
 
-func (e *storedEgress) Log() *networkpb.Log { return e.Journal.Log() }
+// Recover continues the log that an earlier agent has stored for a copy. It returns the copy's last
+// config, or nil if that is not known, and leaves the way out shut.
+func (e *StoredEgress) Recover(place *nodepb.Place) *networkpb.EgressConfig {
+	if log, err := e.dir.readEgressLog(); err == nil {
+		e.ContinueLog(log)
+	}
+	return e.dir.readEgressConfig(place)
+}
 
-func (e *storedEgress) ContinueLog(log *networkpb.Log) { e.Journal.Continue(log) }
+// Address implements Egress.
+func (e *StoredEgress) Address() netip.Addr { return e.address }
 
-func (e *storedEgress) TakeContacts() *networkpb.Log { return e.Journal.TakeRecent() }
+// Log implements Egress.
+func (e *StoredEgress) Log() *networkpb.Log { return e.Journal.Log() }
 
-func (e *storedEgress) StoreConfig(apply *nodepb.ApplyEgress) error {
+// ContinueLog implements Egress.
+func (e *StoredEgress) ContinueLog(log *networkpb.Log) { e.Journal.Continue(log) }
+
+// TakeContacts implements Egress.
+func (e *StoredEgress) TakeContacts() *networkpb.Log { return e.Journal.TakeRecent() }
+
+// StoreConfig implements Egress.
+func (e *StoredEgress) StoreConfig(apply *nodepb.ApplyEgress) error {
 	return e.dir.writeEgressConfig(apply)
 }
 
-func (e *storedEgress) StoreLog() error {
+// StoreLog implements Egress.
+func (e *StoredEgress) StoreLog() error {
 	if !e.Journal.TakeChanged() {
 		return nil
 	}

@@ -39,7 +39,7 @@ type Instance struct {
 
 	// These two are nil until the network is made.
 	slot   *network.Slot
-	egress *storedEgress
+	egress *StoredEgress
 	// These two are nil until the machine has started.
 	machine machine.Machine
 	guest   *guestclient.Client
@@ -75,7 +75,7 @@ func (in *Instance) configure(rt machine.Runtime, spec *directorypb.MachineSpec,
 func (in *Instance) setSlot(slot *network.Slot) {
 	address := slot.Address()
 	in.slot = slot
-	in.egress = &storedEgress{SandboxProxy: in.host.egress.ForSandbox(address), address: address, dir: in.dir}
+	in.egress = &StoredEgress{SandboxProxy: in.host.egress.ForSandbox(address), address: address, dir: in.dir}
 }
 
 // runtimeSpec tells the runtime what to run and where.

@@ -101,8 +101,5 @@ func (h *Host) adopt(in *Instance, claim *nodepb.Claim) (Survivor, error) {
 	h.resources.add(in)
 	in.memory.leeway.lifted = true // its agent may have ended during a snapshot
 	in.group.SetOOMScore(cgroup.OOMScore)
-	if log, err := in.dir.readEgressLog(); err == nil {
-		in.egress.ContinueLog(log)
-	}
-	return Survivor{Claim: claim, Instance: in, EgressConfig: in.dir.readEgressConfig(claim.Place)}, nil
+	return Survivor{Claim: claim, Instance: in, EgressConfig: in.egress.Recover(claim.Place)}, nil
 }
