@@ -44,14 +44,15 @@ func OperatorsTemplate(t *directorypb.Template) Template {
 
 // Template returns the one that text names, and the tag in text, which may be empty. It prefers
 // the tenant's own, so that a new one of the operator's changes no program. For the same reason, an
-// extra image's gives way to the tenant's snapshot of that name.
+// extra image's gives way to the tenant's snapshot of that name. An isolate's does not, since its create
+// would then wait for every region.
 func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag string, _ error) {
 	directory := cat.Directory()
 	name, tag := SplitName(auth.TenantOf(c), text)
 	if t := directory.Templates.Get(auth.TenantOf(c), name); t != nil {
 		return Template{t}, tag, nil
 	}
-	if t := directory.Settings.Templates[name]; t != nil {
+	if t := cmp.Or(directory.Settings.Templates[name], directorypb.IsolateTemplate(name)); t != nil {
 		return OperatorsTemplate(t), tag, nil
 	}
 	if t := directorypb.ExtraTemplates()[name]; t != nil {
@@ -67,7 +68,8 @@ func (cat *Catalog) Template(c echo.Context, text string) (_ Template, tag strin
 func (cat *Catalog) IsTemplateName(c echo.Context, text string) bool {
 	directory := cat.Directory()
 	name, _ := SplitName(auth.TenantOf(c), text)
-	return directory.Templates.Get(auth.TenantOf(c), name) != nil || directory.Settings.Templates[name] != nil
+	isOperators := directory.Settings.Templates[name] != nil || directorypb.IsolateTemplate(name) != nil
+	return isOperators || directory.Templates.Get(auth.TenantOf(c), name) != nil
 }
 
 // IsOperators reports whether the template is the operator's.

@@ -110,6 +110,8 @@ type Template struct {
 	PoolSize           uint32 `json:"poolSize"`
 	PreloadInterpreter bool   `json:"preloadInterpreter"`
 	ExtraImage         string `json:"extraImage,omitempty"`
+	// Isolate is "javascript" or "python" for an isolate with that default language, and empty for a machine.
+	Isolate string `json:"isolate,omitempty"`
 }
 
 // RegionStatus is one entry of GET /admin/status.

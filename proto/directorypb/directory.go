@@ -103,6 +103,9 @@ func (c *Change) Validate() error {
 
 // Validate checks that a template can be run.
 func (t *Template) Validate() error {
+	if t.GetSpec().IsIsolate() {
+		return errors.Join(ids.CheckName("template", t.Id), t.validateIsolate())
+	}
 	within := func(what string, value, low, high uint32) error {
 		if value < low || value > high {
 			return fmt.Errorf("a template's %s must be from %d to %d, not %d", what, low, high, value)

@@ -2402,7 +2402,9 @@ type MachineSpec struct {
 	// Not set for the root image that is installed on each node.
 	Image *Image `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
 	// The extra image that takes the stock one's place: to boot, or if image is set, to build that on.
-	ExtraImage    string `protobuf:"bytes,100,opt,name=extra_image,json=extraImage,proto3" json:"extra_image,omitempty"`
+	ExtraImage string `protobuf:"bytes,100,opt,name=extra_image,json=extraImage,proto3" json:"extra_image,omitempty"`
+	// If not empty, it is an isolate and no machine. This is its default language: javascript or python.
+	Isolate       string `protobuf:"bytes,220,opt,name=isolate,proto3" json:"isolate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2475,6 +2477,13 @@ func (x *MachineSpec) GetImage() *Image {
 func (x *MachineSpec) GetExtraImage() string {
 	if x != nil {
 		return x.ExtraImage
+	}
+	return ""
+}
+
+func (x *MachineSpec) GetIsolate() string {
+	if x != nil {
+		return x.Isolate
 	}
 	return ""
 }
@@ -4695,7 +4704,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\bTemplate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\x04spec\x18\x02 \x01(\v2 .skerry.directory.v1.MachineSpecR\x04spec\x12\x1b\n" +
-	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xdb\x01\n" +
+	"\tpool_size\x18\x03 \x01(\rR\bpoolSize\"\xf6\x01\n" +
 	"\vMachineSpec\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x02 \x01(\rR\bmemoryMb\x12\x17\n" +
@@ -4703,7 +4712,8 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x13preload_interpreter\x18\x04 \x01(\bR\x12preloadInterpreter\x120\n" +
 	"\x05image\x18\x05 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x1f\n" +
 	"\vextra_image\x18d \x01(\tR\n" +
-	"extraImage\"/\n" +
+	"extraImage\x12\x19\n" +
+	"\aisolate\x18\xdc\x01 \x01(\tR\aisolate\"/\n" +
 	"\x05Image\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"\x9a\x03\n" +

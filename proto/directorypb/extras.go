@@ -16,10 +16,13 @@ var ExtraImages = []string{
 // extraMemoryMB is for a browser, or several containers.
 const extraMemoryMB = 4096
 
-// ExtraTemplates returns those of the extra images. They are in no directory, so every deployment has
-// them, and they give way to whatever else has their name.
+// ExtraTemplates returns those of the extra images, and of isolates. They are in no directory, so every
+// deployment has them, and they give way to any other template that has their name.
 func ExtraTemplates() map[string]*Template {
 	templates := map[string]*Template{}
+	for name := range isolateLanguages {
+		templates[name] = IsolateTemplate(name)
+	}
 	for _, name := range ExtraImages {
 		if name != LanguagesImage {
 			spec := &MachineSpec{Cpus: DefaultCPUs, MemoryMb: extraMemoryMB, DiskMb: DefaultDiskMB, ExtraImage: name}
@@ -29,8 +32,11 @@ func ExtraTemplates() map[string]*Template {
 	return templates
 }
 
-// NeededExtraImage returns the one that a node has to have installed in order to boot the spec, or "".
+// NeededExtraImage returns the one that a node has to have installed in order to start the spec, or "".
 func (s *MachineSpec) NeededExtraImage() string {
+	if s.IsIsolate() {
+		return IsolatesImage
+	}
 	if s.GetImage() != nil {
 		return ""
 	}

@@ -87,8 +87,12 @@ func (n *Needs) MetBy(r *Report) bool {
 		among(p.GetVersion(), r.Versions...) && among(images.GetRoot(), r.Images...) && among(images.GetGuest(), r.Images...)
 }
 
-// CostMB is what a new copy of a snapshot takes from a node's free memory.
+// CostMB is what a new copy of a snapshot takes from a node's free memory. An isolate is on the disk,
+// and the node measures the worker that runs it as it does its own processes.
 func CostMB(memoryMB int64, spec *directorypb.MachineSpec, reserveMB int64) int64 {
+	if spec.IsIsolate() {
+		return 0
+	}
 	return max(memoryMB, min(reserveMB, int64(spec.GetMemoryMb())))
 }
 
@@ -120,6 +124,14 @@ func Fingerprint(sandboxID string, epoch uint64) uint64 {
 func (p *Place) PoolKey() string {
 	return cmp.Or(p.GetBuilt().GetTemplate().GetId(), p.GetTemplateId())
 }
+
+// Spec returns what the place starts, or nil for one of the operator's machines, which is in the node's catalogue.
+func (p *Place) Spec() *directorypb.MachineSpec {
+	return cmp.Or(p.GetFrom().GetSpec(), p.GetBuilt().GetTemplate().GetSpec())
+}
+
+// MaxIsolates is how many a node takes. Its inventory has to fit in one message.
+const MaxIsolates = 25_000
 
 // MaxQueued is how long a build may wait for its turn.
 const MaxQueued = 24 * time.Hour

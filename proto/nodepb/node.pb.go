@@ -3407,7 +3407,9 @@ type Report struct {
 	// Those of images that nothing has run on since the agent started. They need not be in the store yet.
 	UnusedImages []string `protobuf:"bytes,101,rep,name=unused_images,json=unusedImages,proto3" json:"unused_images,omitempty"`
 	// False for a node that is too old for Deliver.
-	Delivers      bool `protobuf:"varint,170,opt,name=delivers,proto3" json:"delivers,omitempty"`
+	Delivers bool `protobuf:"varint,170,opt,name=delivers,proto3" json:"delivers,omitempty"`
+	// How many of its sandboxes are isolates.
+	Isolates      uint32 `protobuf:"varint,220,opt,name=isolates,proto3" json:"isolates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3713,6 +3715,13 @@ func (x *Report) GetDelivers() bool {
 		return x.Delivers
 	}
 	return false
+}
+
+func (x *Report) GetIsolates() uint32 {
+	if x != nil {
+		return x.Isolates
+	}
+	return 0
 }
 
 // Stock is what a node has of one template.
@@ -4728,7 +4737,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xd3\v\n" +
+	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xf0\v\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -4774,7 +4783,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\fkeys_version\x18* \x01(\x04R\vkeysVersion\x12!\n" +
 	"\fextra_images\x18d \x03(\tR\vextraImages\x12#\n" +
 	"\runused_images\x18e \x03(\tR\funusedImages\x12\x1b\n" +
-	"\bdelivers\x18\xaa\x01 \x01(\bR\bdelivers\x1aS\n" +
+	"\bdelivers\x18\xaa\x01 \x01(\bR\bdelivers\x12\x1b\n" +
+	"\bisolates\x18\xdc\x01 \x01(\rR\bisolates\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +

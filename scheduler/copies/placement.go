@@ -163,6 +163,8 @@ func (p *Placement) Reserve(ctx context.Context) (*placement.Reservation, error)
 
 func (p *Placement) request() placement.Request {
 	return placement.Request{
+		Tenant:      p.Place.Tenant,
+		Isolate:     p.Place.Spec().IsIsolate(),
 		Template:    p.Place.PoolKey(),
 		Built:       p.Place.Built,
 		BypassPool:  p.Place.BypassPool,

@@ -167,10 +167,13 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 		place.Built = cr.templates.Find(req.Tenant, req.TemplateId, req.BuildId)
 		c.spec = place.Built.GetTemplate().GetSpec()
 	default:
-		c.spec = cr.term.Directory.Current().Templates[req.TemplateId].GetSpec()
+		template := cr.term.Directory.Current().Templates[req.TemplateId]
+		c.spec = template.GetSpec()
 		if c.spec == nil {
 			place.Built = extraTemplate(req.TemplateId)
 			c.spec = place.Built.GetTemplate().GetSpec()
+		} else if c.spec.IsIsolate() { // which no node prepares
+			place.Built = &nodepb.Built{Template: template}
 		}
 	}
 	c.resize()
@@ -196,7 +199,7 @@ func (c *creation) resize() {
 	c.spec = spec
 }
 
-// extraTemplate returns nil unless an extra image has that name. A node prepares its template as it does a
+// extraTemplate returns nil unless one ships under that name. A node prepares an extra image's as it does a
 // tenant's, when it is first asked for, and under an ID that none of the operator's can have.
 func extraTemplate(name string) *nodepb.Built {
 	template := directorypb.ExtraTemplates()[name]

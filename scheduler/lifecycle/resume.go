@@ -134,6 +134,10 @@ func (p *Pauser) goBack(
 }
 
 func (p *Pauser) checkRollback(s *state.Sandbox, snapshot *state.Snapshot) error {
+	if snapshot.Saved.GetSpec().IsIsolate() != api.IsIsolate(s.Runtime) {
+		return failure.Errorf(failure.Conflict,
+			"an isolate and a Linux sandbox cannot take each other's snapshots; create a sandbox from the snapshot")
+	}
 	if snapshot.Regions != "" && snapshot.Regions != s.Metadata[api.MetadataRegions] {
 		return failure.Errorf(failure.Conflict,
 			"the snapshot has %s %q, and can replace only a sandbox that has the same", api.MetadataRegions, snapshot.Regions)

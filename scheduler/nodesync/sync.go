@@ -103,7 +103,7 @@ func (sy *Syncer) commandFor(
 ) *nodepb.Sync {
 	command := &nodepb.Sync{
 		CatalogueVersion: directory.Version,
-		Templates:        slices.Collect(maps.Values(directory.Templates)),
+		Templates:        slices.DeleteFunc(slices.Collect(maps.Values(directory.Templates)), isIsolate),
 		Built:            sy.Templates.Pooled(directory, report),
 		SchedulerHosts:   schedulerHosts(directory),
 		Schedulers:       directory.Regions[sy.Term.Region].GetSchedulers(),
@@ -120,6 +120,9 @@ func (sy *Syncer) commandFor(
 	}
 	return command
 }
+
+// isIsolate reports whether a template is one that nodes have nothing to prepare for.
+func isIsolate(t *directorypb.Template) bool { return t.Spec.IsIsolate() }
 
 func schedulerHosts(directory *directorypb.Directory) (hosts []string) {
 	for _, region := range directory.Regions {

@@ -41,9 +41,11 @@ type node struct {
 	excused time.Time
 
 	// Placements that report may not include yet.
-	pending     uint32
+	pending     uint32 // of machines
 	pendingMB   int64
 	pendingWarm map[string]uint32
+	// pendingIsolates are counted apart, since they take next to nothing.
+	pendingIsolates uint32
 }
 
 // NewFleet returns a Fleet that tells the time by now.

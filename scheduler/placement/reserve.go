@@ -7,12 +7,15 @@ import (
 	"strings"
 	"time"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
 // A Request says what is to be placed.
 type Request struct {
+	Tenant     string
+	Isolate    bool
 	Template   string
 	BypassPool bool
 	// Built, if not nil, describes a template that any node can prepare.
@@ -43,6 +46,7 @@ type Reservation struct {
 	template string
 	costMB   int64
 	warm     bool
+	pending  *uint32 // the node's count that it is in
 }
 
 // A NoRoomError counts the nodes by why they were passed over.
@@ -124,9 +128,13 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	r := &Reservation{
 		Node: best.report.Node, Runtime: best.report.Platform.GetRuntime(),
 		fleet: f, node: best.node, template: req.Template,
-		costMB: best.costMB, warm: best.warm,
+		costMB: best.costMB, warm: best.warm, pending: &best.pending,
 	}
-	best.pending++
+	if req.Isolate {
+		r.Runtime = api.IsolateRuntime(r.Runtime)
+		r.pending = &best.pendingIsolates
+	}
+	*r.pending++
 	best.pendingMB += r.costMB
 	if r.warm {
 		best.pendingWarm[r.template]++
@@ -161,7 +169,12 @@ func (s *search) consider(n *node) {
 		home:       n.report.Node == req.From.GetNode(),
 		unprepared: unprepared,
 	}
-	if s.best.node == nil || c.compare(s.best) < 0 {
+	compare := c.compare
+	if req.Isolate {
+		c.affinity = affinity(req.Tenant, n.report.Node)
+		compare = c.compareForIsolate
+	}
+	if s.best.node == nil || compare(s.best) < 0 {
 		s.best = c
 	}
 }
@@ -225,7 +238,7 @@ func (s *search) lacksMeans(n *node, stock *nodepb.Stock) bool {
 		why.NoTemplate++
 		why.Soon = why.Soon || n.isSettling(s.now, req.Template)
 		why.TemplateProblem = cmp.Or(n.report.Problems[req.Template], why.TemplateProblem)
-	case roomMB < stock.CostMb:
+	case roomMB < stock.CostMb, req.Isolate && n.isolates() >= nodepb.MaxIsolates:
 		why.Full++
 	default:
 		return false
@@ -241,7 +254,7 @@ func (r *Reservation) Release() {
 	}
 	r.fleet.mu.Lock()
 	defer r.fleet.mu.Unlock()
-	r.node.pending--
+	*r.pending--
 	r.node.pendingMB -= r.costMB
 	if r.warm {
 		r.node.pendingWarm[r.template]--
@@ -251,6 +264,10 @@ func (r *Reservation) Release() {
 
 func (n *node) freeMB() int64 { return n.report.FreeMemoryMb - n.pendingMB }
 
+func (n *node) machines() uint32 { return n.report.Sandboxes - n.report.Isolates + n.pending }
+
+func (n *node) isolates() uint32 { return n.report.Isolates + n.pendingIsolates }
+
 type candidate struct {
 	*node
 	costMB int64
@@ -259,6 +276,8 @@ type candidate struct {
 	home bool
 	// unprepared says that it would have to fetch and boot the template first.
 	unprepared bool
+	// affinity is set only for an isolate.
+	affinity uint64
 }
 
 // preparing is about what that takes, in restores.
@@ -270,7 +289,7 @@ func (c candidate) compare(other candidate) int {
 		cmp.Compare(c.shortages(), other.shortages()),
 		cmp.Compare(c.wait(), other.wait()),
 		cmp.Compare(c.pressure(), other.pressure()),
-		cmp.Compare(c.perCPU(c.report.Sandboxes+c.pending), other.perCPU(other.report.Sandboxes+other.pending)),
+		cmp.Compare(c.perCPU(c.machines()), other.perCPU(other.machines())),
 		cmp.Compare(c.report.Node, other.report.Node),
 	)
 }

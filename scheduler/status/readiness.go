@@ -46,11 +46,12 @@ func (r *Reporter) whyNotReady(node placement.Node, reached bool) string {
 	case !r.Nodes.HasStore(node), !r.Nodes.IsSynced(node.Report):
 		return "is still joining"
 	}
-	for _, id := range slices.Sorted(maps.Keys(r.Term.Directory.Current().Templates)) {
+	templates := r.Term.Directory.Current().Templates
+	for _, id := range slices.Sorted(maps.Keys(templates)) {
 		if problem := node.Report.Problems[id]; problem != "" {
 			return fmt.Sprintf("cannot prepare template %s: %s", id, problem)
 		}
-		if node.Report.Templates[id] == nil {
+		if node.Report.Templates[id] == nil && !templates[id].Spec.IsIsolate() {
 			return "is preparing template " + id
 		}
 	}

@@ -18,6 +18,7 @@ func describeTemplate(t *directorypb.Template) api.Template {
 	return api.Template{
 		ID: t.Id, CPUCount: t.Spec.Cpus, MemoryMB: t.Spec.MemoryMb, DiskSizeMB: t.Spec.DiskMb,
 		PreloadInterpreter: t.Spec.PreloadInterpreter, ExtraImage: t.Spec.ExtraImage, PoolSize: t.PoolSize,
+		Isolate: t.Spec.Isolate,
 	}
 }
 
@@ -44,7 +45,7 @@ func (h *Handlers) putTemplate(c echo.Context) error {
 	}
 	template := &directorypb.Template{Id: c.Param("id"), PoolSize: body.PoolSize, Spec: &directorypb.MachineSpec{
 		Cpus: body.CPUCount, MemoryMb: body.MemoryMB, DiskMb: body.DiskSizeMB, PreloadInterpreter: body.PreloadInterpreter,
-		ExtraImage: body.ExtraImage,
+		ExtraImage: body.ExtraImage, Isolate: body.Isolate,
 	}}
 	change := &directorypb.Change{Kind: &directorypb.Change_PutTemplate{PutTemplate: template}}
 	if err := calls.Change(c, h.Directory, change); err != nil {

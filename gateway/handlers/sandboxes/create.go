@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/gateway/netpolicy"
 	"skerry.dev/skerry/gateway/router"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
@@ -81,6 +82,11 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 	req, err := h.readOptions(c, &body, from)
 	if err != nil {
 		return nil, nil, err
+	}
+	if spec.IsIsolate() {
+		if err := checkIsolate(&body); err != nil {
+			return nil, nil, err
+		}
 	}
 	candidates, err := h.candidates(c, req, from)
 	if err != nil {
@@ -200,6 +206,22 @@ func checkMCP(r *http.Request, body *api.NewSandbox, findErr error) error {
 		return httpx.Unsupported("the mcp option, which only E2B's SDKs act on")
 	}
 	return findErr
+}
+
+// checkIsolate refuses the options that need Linux.
+func checkIsolate(body *api.NewSandbox) error {
+	var lacked string
+	switch {
+	case len(body.VolumeMounts) > 0:
+		lacked = "volumes"
+	case body.MCP != nil:
+		lacked = "MCP servers"
+	case body.EnvVars[guestpb.TokensVariable] != "":
+		lacked = "files of identity tokens"
+	default:
+		return nil
+	}
+	return httpx.BadRequest("%s", api.NotInIsolate(lacked))
 }
 
 // checkNewSandbox checks a create's metadata and variables.

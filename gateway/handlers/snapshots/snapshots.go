@@ -46,6 +46,10 @@ func describeSnapshot(s *schedulerpb.Snapshot) api.Snapshot {
 		RuntimeVersion: platform.GetVersion(),
 		CPU:            platform.GetCpu(),
 	}
+	if s.Saved.GetSpec().IsIsolate() {
+		d.Runtime = api.RuntimeIsolate
+		d.RuntimeVersion = s.Saved.Needs.GetImages().GetRoot()
+	}
 	if s.Name != "" {
 		d.Names = append(d.Names, s.Name)
 	}

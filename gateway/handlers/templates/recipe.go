@@ -74,6 +74,10 @@ func (h *Handlers) specOf(c echo.Context, template string) (*directorypb.Machine
 		return nil, err
 	}
 	ready, err := t.Ready(tag)
+	if ready.GetSpec().IsIsolate() {
+		return nil, httpx.BadRequest("%s; to start isolates with your own files and variables, snapshot one",
+			api.NotInIsolate("image to build on"))
+	}
 	return ready.GetSpec(), err
 }
 

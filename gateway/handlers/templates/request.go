@@ -93,7 +93,7 @@ func (h *Handlers) checkNewName(c echo.Context, name string) error {
 		return httpx.BadRequest("a template's name is 1 to 128 letters, digits and ._- that "+
 			"do not start with a dot or a hyphen, do not look like an ID, and are not %s",
 			strings.Join(reservedNames, " or "))
-	case h.Directory.Current().Templates[name] != nil:
+	case h.Directory.Current().Templates[name] != nil, directorypb.IsolateTemplate(name) != nil:
 		return api.Errorf(http.StatusConflict, "%s is the name of one of the operator's templates; choose another", name)
 	}
 	if _, err := h.Catalog.Snapshots(c, "snapshot", name); err == nil {

@@ -155,6 +155,7 @@ func isStock(t api.Template) bool { return t.ID == api.TemplateBase || t.ID == a
 
 func (d Deployment) sizePools(ctx context.Context, admin *skerry.Admin) ([]api.Template, error) {
 	templates, err := admin.Templates(ctx)
+	templates = slices.DeleteFunc(templates, func(t api.Template) bool { return t.Isolate != "" }) // nothing is prepared
 	if err != nil || d.Pool == nil {
 		return templates, err
 	}
