@@ -48,6 +48,8 @@ type Key struct {
 type Tenant struct {
 	ID          string `json:"id"`
 	MicroVMOnly bool   `json:"microVMOnly"`
+	// NoGPUs keeps its sandboxes from having any.
+	NoGPUs bool `json:"noGpus,omitempty"`
 	// Regions, if not empty, are the only ones where its sandboxes and their checkpoints may be.
 	Regions []string `json:"regions,omitempty"`
 
@@ -56,6 +58,7 @@ type Tenant struct {
 	MaxCPUs        uint32 `json:"maxCpus"`
 	MaxMemoryMB    uint64 `json:"maxMemoryMB"`
 	MaxStoredBytes uint64 `json:"maxStoredBytes"`
+	MaxGPUs        uint32 `json:"maxGpus,omitempty"`
 	// At each gateway.
 	RequestsPerSecond uint32 `json:"requestsPerSecond"`
 
@@ -72,12 +75,14 @@ type Usage struct {
 	// The sizes of its sandboxes, times how long they have run. These only grow.
 	CPUSeconds float64 `json:"cpuSeconds"`
 	GiBSeconds float64 `json:"gibSeconds"`
+	GPUSeconds float64 `json:"gpuSeconds,omitempty"`
 
 	// What counts against its quotas now.
 	Sandboxes   uint32 `json:"sandboxes"`
 	CPUs        uint64 `json:"cpus"`
 	MemoryMB    uint64 `json:"memoryMB"`
 	StoredBytes uint64 `json:"storedBytes"`
+	GPUs        uint64 `json:"gpus,omitempty"`
 }
 
 // AuditFormat is the version of AuditEvent.
@@ -194,4 +199,6 @@ type NodeStatus struct {
 	Release    string `json:"release,omitempty"`
 	DiskMB     int64  `json:"diskMB,omitempty"`
 	FreeDiskMB int64  `json:"freeDiskMB,omitempty"`
+	// GPUs is nil unless the operator has given it some.
+	GPUs *NodeGPUs `json:"gpus,omitempty"`
 }

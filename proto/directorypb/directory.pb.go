@@ -1566,7 +1566,11 @@ type Tenant struct {
 	// The tenant's sandboxes reach only what both this and their own policy allow.
 	EgressCeiling *networkpb.Lists `protobuf:"bytes,8,opt,name=egress_ceiling,json=egressCeiling,proto3" json:"egress_ceiling,omitempty"`
 	// If not empty, the only regions where its sandboxes and their checkpoints may be.
-	Regions       []string `protobuf:"bytes,9,rep,name=regions,proto3" json:"regions,omitempty"`
+	Regions []string `protobuf:"bytes,9,rep,name=regions,proto3" json:"regions,omitempty"`
+	// The limit applies in each region. Zero means no limit.
+	MaxGpus uint32 `protobuf:"varint,290,opt,name=max_gpus,json=maxGpus,proto3" json:"max_gpus,omitempty"`
+	// Its sandboxes get no GPUs, and so never reach a host's driver.
+	NoGpus        bool `protobuf:"varint,291,opt,name=no_gpus,json=noGpus,proto3" json:"no_gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1662,6 +1666,20 @@ func (x *Tenant) GetRegions() []string {
 		return x.Regions
 	}
 	return nil
+}
+
+func (x *Tenant) GetMaxGpus() uint32 {
+	if x != nil {
+		return x.MaxGpus
+	}
+	return 0
+}
+
+func (x *Tenant) GetNoGpus() bool {
+	if x != nil {
+		return x.NoGpus
+	}
+	return false
 }
 
 type Secret struct {
@@ -4635,7 +4653,7 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x17\n" +
 	"\aunix_ms\x18\x04 \x01(\x03R\x06unixMs\x12$\n" +
 	"\x0eforget_unix_ms\x18\x05 \x01(\x03R\fforgetUnixMs\x12\x14\n" +
-	"\x05force\x18\x06 \x01(\bR\x05force\"\xd4\x02\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\"\x8a\x03\n" +
 	"\x06Tenant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12!\n" +
@@ -4645,7 +4663,9 @@ const file_directorypb_directory_proto_rawDesc = "" +
 	"\x10max_stored_bytes\x18\x06 \x01(\x04R\x0emaxStoredBytes\x12.\n" +
 	"\x13requests_per_second\x18\a \x01(\rR\x11requestsPerSecond\x12?\n" +
 	"\x0eegress_ceiling\x18\b \x01(\v2\x18.skerry.network.v1.ListsR\regressCeiling\x12\x18\n" +
-	"\aregions\x18\t \x03(\tR\aregions\"\xca\x02\n" +
+	"\aregions\x18\t \x03(\tR\aregions\x12\x1a\n" +
+	"\bmax_gpus\x18\xa2\x02 \x01(\rR\amaxGpus\x12\x18\n" +
+	"\ano_gpus\x18\xa3\x02 \x01(\bR\x06noGpus\"\xca\x02\n" +
 	"\x06Secret\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +

@@ -32,6 +32,12 @@ const (
 	// image under it.
 	ImageMountPoint = "/dev/.image"
 
+	// DriverMountPoint is where a sandbox that has GPUs finds its host's driver, in DriverLibraries and
+	// DriverPrograms. NVIDIA's images look there.
+	DriverMountPoint = "/usr/local/nvidia"
+	DriverLibraries  = "lib64"
+	DriverPrograms   = "bin"
+
 	// DiffPath lists the files that have changed since the mark in the parameter
 	// "since", at or under "path". Gateways reach it, and clients do not.
 	DiffPath = "/skerry/diff"

@@ -91,6 +91,8 @@ type PrepareRequest struct {
 	HoldProcesses bool `protobuf:"varint,4,opt,name=hold_processes,json=holdProcesses,proto3" json:"hold_processes,omitempty"`
 	// Start the services that the image has enabled. A build's steps run without them.
 	StartServices bool `protobuf:"varint,110,opt,name=start_services,json=startServices,proto3" json:"start_services,omitempty"`
+	// The host's GPU driver is at DriverMountPoint. Have programs find it.
+	GpuDriver     bool `protobuf:"varint,290,opt,name=gpu_driver,json=gpuDriver,proto3" json:"gpu_driver,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -156,6 +158,13 @@ func (x *PrepareRequest) GetHoldProcesses() bool {
 func (x *PrepareRequest) GetStartServices() bool {
 	if x != nil {
 		return x.StartServices
+	}
+	return false
+}
+
+func (x *PrepareRequest) GetGpuDriver() bool {
+	if x != nil {
+		return x.GpuDriver
 	}
 	return false
 }
@@ -823,13 +832,15 @@ var File_guestpb_guest_proto protoreflect.FileDescriptor
 
 const file_guestpb_guest_proto_rawDesc = "" +
 	"\n" +
-	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x01\n" +
+	"\x13guestpb/guest.proto\x12\x0fskerry.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x01\n" +
 	"\x0ePrepareRequest\x12/\n" +
 	"\x13preload_interpreter\x18\x01 \x01(\bR\x12preloadInterpreter\x12\x14\n" +
 	"\x05roots\x18\x02 \x01(\fR\x05roots\x12\x1b\n" +
 	"\tmemory_mb\x18\x03 \x01(\rR\bmemoryMb\x12%\n" +
 	"\x0ehold_processes\x18\x04 \x01(\bR\rholdProcesses\x12%\n" +
-	"\x0estart_services\x18n \x01(\bR\rstartServices\"\x11\n" +
+	"\x0estart_services\x18n \x01(\bR\rstartServices\x12\x1e\n" +
+	"\n" +
+	"gpu_driver\x18\xa2\x02 \x01(\bR\tgpuDriver\"\x11\n" +
 	"\x0fPrepareResponse\"\x91\x02\n" +
 	"\x0eRefreshRequest\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12,\n" +

@@ -1043,7 +1043,9 @@ type Place struct {
 	// Set if the sandbox has a timeline. Its position is that of from.
 	Timeline *timelinepb.Timeline `protobuf:"bytes,140,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	// As in MeasureTimelines.
-	QuotaFull     bool `protobuf:"varint,141,opt,name=quota_full,json=quotaFull,proto3" json:"quota_full,omitempty"`
+	QuotaFull bool `protobuf:"varint,141,opt,name=quota_full,json=quotaFull,proto3" json:"quota_full,omitempty"`
+	// How many whole GPUs it has. Such a copy is booted from built, and cannot be saved.
+	Gpus          uint32 `protobuf:"varint,290,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1202,6 +1204,13 @@ func (x *Place) GetQuotaFull() bool {
 		return x.QuotaFull
 	}
 	return false
+}
+
+func (x *Place) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
 }
 
 // ApplyEgress opens a copy's network, or changes it. By the time of the answer, the connections
@@ -3409,7 +3418,9 @@ type Report struct {
 	// False for a node that is too old for Deliver.
 	Delivers bool `protobuf:"varint,170,opt,name=delivers,proto3" json:"delivers,omitempty"`
 	// How many of its sandboxes are isolates.
-	Isolates      uint32 `protobuf:"varint,220,opt,name=isolates,proto3" json:"isolates,omitempty"`
+	Isolates uint32 `protobuf:"varint,220,opt,name=isolates,proto3" json:"isolates,omitempty"`
+	// Not set unless the operator has given the node GPUs.
+	Gpus          *GPUs `protobuf:"bytes,290,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3724,6 +3735,102 @@ func (x *Report) GetIsolates() uint32 {
 	return 0
 }
 
+func (x *Report) GetGpus() *GPUs {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// GPUs is what a node has of them.
+type GPUs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version of the host's driver, and the names of its kinds of GPU.
+	Driver string   `protobuf:"bytes,1,opt,name=driver,proto3" json:"driver,omitempty"`
+	Models []string `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
+	// The devices that the operator has given the node, and those of them that are in service.
+	Total  uint32 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	Usable uint32 `protobuf:"varint,4,opt,name=usable,proto3" json:"usable,omitempty"`
+	// What new sandboxes may take. One whose last sandbox is still ending counts, and is waited for.
+	Free uint32 `protobuf:"varint,5,opt,name=free,proto3" json:"free,omitempty"`
+	// Why some or all of them are out of service.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPUs) Reset() {
+	*x = GPUs{}
+	mi := &file_nodepb_node_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPUs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPUs) ProtoMessage() {}
+
+func (x *GPUs) ProtoReflect() protoreflect.Message {
+	mi := &file_nodepb_node_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPUs.ProtoReflect.Descriptor instead.
+func (*GPUs) Descriptor() ([]byte, []int) {
+	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *GPUs) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *GPUs) GetModels() []string {
+	if x != nil {
+		return x.Models
+	}
+	return nil
+}
+
+func (x *GPUs) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *GPUs) GetUsable() uint32 {
+	if x != nil {
+		return x.Usable
+	}
+	return 0
+}
+
+func (x *GPUs) GetFree() uint32 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *GPUs) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // Stock is what a node has of one template.
 type Stock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3736,7 +3843,7 @@ type Stock struct {
 
 func (x *Stock) Reset() {
 	*x = Stock{}
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3748,7 +3855,7 @@ func (x *Stock) String() string {
 func (*Stock) ProtoMessage() {}
 
 func (x *Stock) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[36]
+	mi := &file_nodepb_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3761,7 +3868,7 @@ func (x *Stock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stock.ProtoReflect.Descriptor instead.
 func (*Stock) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{36}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Stock) GetWarm() uint32 {
@@ -3795,7 +3902,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3807,7 +3914,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[37]
+	mi := &file_nodepb_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3820,7 +3927,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{37}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Claim) GetFormat() uint32 {
@@ -3883,7 +3990,7 @@ type AppliedEgress struct {
 
 func (x *AppliedEgress) Reset() {
 	*x = AppliedEgress{}
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3895,7 +4002,7 @@ func (x *AppliedEgress) String() string {
 func (*AppliedEgress) ProtoMessage() {}
 
 func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[38]
+	mi := &file_nodepb_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3908,7 +4015,7 @@ func (x *AppliedEgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppliedEgress.ProtoReflect.Descriptor instead.
 func (*AppliedEgress) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{38}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *AppliedEgress) GetFormat() uint32 {
@@ -3939,7 +4046,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3951,7 +4058,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[39]
+	mi := &file_nodepb_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3964,7 +4071,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{39}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Host) GetFormat() uint32 {
@@ -4007,7 +4114,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4019,7 +4126,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[40]
+	mi := &file_nodepb_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4032,7 +4139,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{40}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Membership) GetFormat() uint32 {
@@ -4060,7 +4167,7 @@ type Watermark struct {
 
 func (x *Watermark) Reset() {
 	*x = Watermark{}
-	mi := &file_nodepb_node_proto_msgTypes[41]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4072,7 +4179,7 @@ func (x *Watermark) String() string {
 func (*Watermark) ProtoMessage() {}
 
 func (x *Watermark) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[41]
+	mi := &file_nodepb_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4085,7 +4192,7 @@ func (x *Watermark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watermark.ProtoReflect.Descriptor instead.
 func (*Watermark) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{41}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Watermark) GetFormat() uint32 {
@@ -4128,7 +4235,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4140,7 +4247,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[42]
+	mi := &file_nodepb_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4153,7 +4260,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{42}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Snapshot) GetFormat() uint32 {
@@ -4245,7 +4352,7 @@ type Images struct {
 
 func (x *Images) Reset() {
 	*x = Images{}
-	mi := &file_nodepb_node_proto_msgTypes[43]
+	mi := &file_nodepb_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4257,7 +4364,7 @@ func (x *Images) String() string {
 func (*Images) ProtoMessage() {}
 
 func (x *Images) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[43]
+	mi := &file_nodepb_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4270,7 +4377,7 @@ func (x *Images) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Images.ProtoReflect.Descriptor instead.
 func (*Images) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{43}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Images) GetRoot() string {
@@ -4299,7 +4406,7 @@ type Catalogue struct {
 
 func (x *Catalogue) Reset() {
 	*x = Catalogue{}
-	mi := &file_nodepb_node_proto_msgTypes[44]
+	mi := &file_nodepb_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4311,7 +4418,7 @@ func (x *Catalogue) String() string {
 func (*Catalogue) ProtoMessage() {}
 
 func (x *Catalogue) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[44]
+	mi := &file_nodepb_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4324,7 +4431,7 @@ func (x *Catalogue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
 func (*Catalogue) Descriptor() ([]byte, []int) {
-	return file_nodepb_node_proto_rawDescGZIP(), []int{44}
+	return file_nodepb_node_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Catalogue) GetFormat() uint32 {
@@ -4354,7 +4461,7 @@ type MeasureTimelines_Timeline struct {
 
 func (x *MeasureTimelines_Timeline) Reset() {
 	*x = MeasureTimelines_Timeline{}
-	mi := &file_nodepb_node_proto_msgTypes[47]
+	mi := &file_nodepb_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4366,7 +4473,7 @@ func (x *MeasureTimelines_Timeline) String() string {
 func (*MeasureTimelines_Timeline) ProtoMessage() {}
 
 func (x *MeasureTimelines_Timeline) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[47]
+	mi := &file_nodepb_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4414,7 +4521,7 @@ type WriteLabels_Label struct {
 
 func (x *WriteLabels_Label) Reset() {
 	*x = WriteLabels_Label{}
-	mi := &file_nodepb_node_proto_msgTypes[49]
+	mi := &file_nodepb_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4426,7 +4533,7 @@ func (x *WriteLabels_Label) String() string {
 func (*WriteLabels_Label) ProtoMessage() {}
 
 func (x *WriteLabels_Label) ProtoReflect() protoreflect.Message {
-	mi := &file_nodepb_node_proto_msgTypes[49]
+	mi := &file_nodepb_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4522,7 +4629,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"KIND_STALL\x10\x00\x12\f\n" +
-	"\bKIND_CUT\x10\x01\"\xdd\x05\n" +
+	"\bKIND_CUT\x10\x01\"\xf2\x05\n" +
 	"\x05Place\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
@@ -4546,7 +4653,8 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\x05label\x18\x10 \x01(\fR\x05label\x129\n" +
 	"\btimeline\x18\x8c\x01 \x01(\v2\x1c.skerry.timeline.v1.TimelineR\btimeline\x12\x1e\n" +
 	"\n" +
-	"quota_full\x18\x8d\x01 \x01(\bR\tquotaFull\x1a6\n" +
+	"quota_full\x18\x8d\x01 \x01(\bR\tquotaFull\x12\x13\n" +
+	"\x04gpus\x18\xa2\x02 \x01(\rR\x04gpus\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x01\n" +
@@ -4737,7 +4845,7 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12!\n" +
 	"\fcrash_reason\x18\x03 \x01(\tR\vcrashReason\x12#\n" +
-	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\xf0\v\n" +
+	"\regress_digest\x18\x04 \x01(\x04R\fegressDigest\"\x9b\f\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x124\n" +
@@ -4784,13 +4892,21 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\fextra_images\x18d \x03(\tR\vextraImages\x12#\n" +
 	"\runused_images\x18e \x03(\tR\funusedImages\x12\x1b\n" +
 	"\bdelivers\x18\xaa\x01 \x01(\bR\bdelivers\x12\x1b\n" +
-	"\bisolates\x18\xdc\x01 \x01(\rR\bisolates\x1aS\n" +
+	"\bisolates\x18\xdc\x01 \x01(\rR\bisolates\x12)\n" +
+	"\x04gpus\x18\xa2\x02 \x01(\v2\x14.skerry.node.v1.GPUsR\x04gpus\x1aS\n" +
 	"\x0eTemplatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.skerry.node.v1.StockR\x05value:\x028\x01\x1a;\n" +
 	"\rProblemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x92\x01\n" +
+	"\x04GPUs\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x16\n" +
+	"\x06models\x18\x02 \x03(\tR\x06models\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\rR\x05total\x12\x16\n" +
+	"\x06usable\x18\x04 \x01(\rR\x06usable\x12\x12\n" +
+	"\x04free\x18\x05 \x01(\rR\x04free\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"4\n" +
 	"\x05Stock\x12\x12\n" +
 	"\x04warm\x18\x01 \x01(\rR\x04warm\x12\x17\n" +
 	"\acost_mb\x18\x02 \x01(\x03R\x06costMb\"\x9f\x02\n" +
@@ -4865,7 +4981,7 @@ func file_nodepb_node_proto_rawDescGZIP() []byte {
 }
 
 var file_nodepb_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
+var file_nodepb_node_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_nodepb_node_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: skerry.node.v1.Outcome
 	(Fault_Kind)(0),                   // 1: skerry.node.v1.Fault.Kind
@@ -4907,39 +5023,40 @@ var file_nodepb_node_proto_goTypes = []any{
 	(*Reply)(nil),                     // 37: skerry.node.v1.Reply
 	(*Copy)(nil),                      // 38: skerry.node.v1.Copy
 	(*Report)(nil),                    // 39: skerry.node.v1.Report
-	(*Stock)(nil),                     // 40: skerry.node.v1.Stock
-	(*Claim)(nil),                     // 41: skerry.node.v1.Claim
-	(*AppliedEgress)(nil),             // 42: skerry.node.v1.AppliedEgress
-	(*Host)(nil),                      // 43: skerry.node.v1.Host
-	(*Membership)(nil),                // 44: skerry.node.v1.Membership
-	(*Watermark)(nil),                 // 45: skerry.node.v1.Watermark
-	(*Snapshot)(nil),                  // 46: skerry.node.v1.Snapshot
-	(*Images)(nil),                    // 47: skerry.node.v1.Images
-	(*Catalogue)(nil),                 // 48: skerry.node.v1.Catalogue
-	nil,                               // 49: skerry.node.v1.Deliver.HeadersEntry
-	nil,                               // 50: skerry.node.v1.Place.EnvEntry
-	(*MeasureTimelines_Timeline)(nil), // 51: skerry.node.v1.MeasureTimelines.Timeline
-	nil,                               // 52: skerry.node.v1.Measure.InheritedBytesEntry
-	(*WriteLabels_Label)(nil),         // 53: skerry.node.v1.WriteLabels.Label
-	nil,                               // 54: skerry.node.v1.Report.TemplatesEntry
-	nil,                               // 55: skerry.node.v1.Report.ProblemsEntry
-	nil,                               // 56: skerry.node.v1.Snapshot.EnvEntry
-	(*networkpb.Lists)(nil),           // 57: skerry.network.v1.Lists
-	(*directorypb.Image)(nil),         // 58: skerry.directory.v1.Image
-	(*directorypb.Template)(nil),      // 59: skerry.directory.v1.Template
-	(*networkpb.EgressConfig)(nil),    // 60: skerry.network.v1.EgressConfig
-	(*timelinepb.Timeline)(nil),       // 61: skerry.timeline.v1.Timeline
-	(*volumepb.Mounts)(nil),           // 62: skerry.volume.v1.Mounts
-	(*volumepb.Order)(nil),            // 63: skerry.volume.v1.Order
-	(*timelinepb.Ref)(nil),            // 64: skerry.timeline.v1.Ref
-	(*timelinepb.Position)(nil),       // 65: skerry.timeline.v1.Position
-	(*timelinepb.Thinning)(nil),       // 66: skerry.timeline.v1.Thinning
-	(*directorypb.MachineSpec)(nil),   // 67: skerry.directory.v1.MachineSpec
-	(*directorypb.Member)(nil),        // 68: skerry.directory.v1.Member
-	(*networkpb.Log)(nil),             // 69: skerry.network.v1.Log
-	(*directorypb.Outcome)(nil),       // 70: skerry.directory.v1.Outcome
-	(*networkpb.Network)(nil),         // 71: skerry.network.v1.Network
-	(*volumepb.Report)(nil),           // 72: skerry.volume.v1.Report
+	(*GPUs)(nil),                      // 40: skerry.node.v1.GPUs
+	(*Stock)(nil),                     // 41: skerry.node.v1.Stock
+	(*Claim)(nil),                     // 42: skerry.node.v1.Claim
+	(*AppliedEgress)(nil),             // 43: skerry.node.v1.AppliedEgress
+	(*Host)(nil),                      // 44: skerry.node.v1.Host
+	(*Membership)(nil),                // 45: skerry.node.v1.Membership
+	(*Watermark)(nil),                 // 46: skerry.node.v1.Watermark
+	(*Snapshot)(nil),                  // 47: skerry.node.v1.Snapshot
+	(*Images)(nil),                    // 48: skerry.node.v1.Images
+	(*Catalogue)(nil),                 // 49: skerry.node.v1.Catalogue
+	nil,                               // 50: skerry.node.v1.Deliver.HeadersEntry
+	nil,                               // 51: skerry.node.v1.Place.EnvEntry
+	(*MeasureTimelines_Timeline)(nil), // 52: skerry.node.v1.MeasureTimelines.Timeline
+	nil,                               // 53: skerry.node.v1.Measure.InheritedBytesEntry
+	(*WriteLabels_Label)(nil),         // 54: skerry.node.v1.WriteLabels.Label
+	nil,                               // 55: skerry.node.v1.Report.TemplatesEntry
+	nil,                               // 56: skerry.node.v1.Report.ProblemsEntry
+	nil,                               // 57: skerry.node.v1.Snapshot.EnvEntry
+	(*networkpb.Lists)(nil),           // 58: skerry.network.v1.Lists
+	(*directorypb.Image)(nil),         // 59: skerry.directory.v1.Image
+	(*directorypb.Template)(nil),      // 60: skerry.directory.v1.Template
+	(*networkpb.EgressConfig)(nil),    // 61: skerry.network.v1.EgressConfig
+	(*timelinepb.Timeline)(nil),       // 62: skerry.timeline.v1.Timeline
+	(*volumepb.Mounts)(nil),           // 63: skerry.volume.v1.Mounts
+	(*volumepb.Order)(nil),            // 64: skerry.volume.v1.Order
+	(*timelinepb.Ref)(nil),            // 65: skerry.timeline.v1.Ref
+	(*timelinepb.Position)(nil),       // 66: skerry.timeline.v1.Position
+	(*timelinepb.Thinning)(nil),       // 67: skerry.timeline.v1.Thinning
+	(*directorypb.MachineSpec)(nil),   // 68: skerry.directory.v1.MachineSpec
+	(*directorypb.Member)(nil),        // 69: skerry.directory.v1.Member
+	(*networkpb.Log)(nil),             // 70: skerry.network.v1.Log
+	(*directorypb.Outcome)(nil),       // 71: skerry.directory.v1.Outcome
+	(*networkpb.Network)(nil),         // 72: skerry.network.v1.Network
+	(*volumepb.Report)(nil),           // 73: skerry.volume.v1.Report
 }
 var file_nodepb_node_proto_depIdxs = []int32{
 	12,  // 0: skerry.node.v1.Command.place:type_name -> skerry.node.v1.Place
@@ -4954,23 +5071,23 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	11,  // 9: skerry.node.v1.Command.fault:type_name -> skerry.node.v1.Fault
 	6,   // 10: skerry.node.v1.Command.run_build:type_name -> skerry.node.v1.RunBuild
 	5,   // 11: skerry.node.v1.Command.deliver:type_name -> skerry.node.v1.Deliver
-	57,  // 12: skerry.node.v1.Deliver.ceiling:type_name -> skerry.network.v1.Lists
-	49,  // 13: skerry.node.v1.Deliver.headers:type_name -> skerry.node.v1.Deliver.HeadersEntry
+	58,  // 12: skerry.node.v1.Deliver.ceiling:type_name -> skerry.network.v1.Lists
+	50,  // 13: skerry.node.v1.Deliver.headers:type_name -> skerry.node.v1.Deliver.HeadersEntry
 	7,   // 14: skerry.node.v1.RunBuild.built:type_name -> skerry.node.v1.Built
-	58,  // 15: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
-	59,  // 16: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
-	60,  // 17: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
+	59,  // 15: skerry.node.v1.RunBuild.base:type_name -> skerry.directory.v1.Image
+	60,  // 16: skerry.node.v1.Built.template:type_name -> skerry.directory.v1.Template
+	61,  // 17: skerry.node.v1.Built.egress_config:type_name -> skerry.network.v1.EgressConfig
 	38,  // 18: skerry.node.v1.Lease.copies:type_name -> skerry.node.v1.Copy
 	28,  // 19: skerry.node.v1.Offer.ref:type_name -> skerry.node.v1.StoredRef
-	61,  // 20: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
+	62,  // 20: skerry.node.v1.Offer.timeline:type_name -> skerry.timeline.v1.Timeline
 	1,   // 21: skerry.node.v1.Fault.kind:type_name -> skerry.node.v1.Fault.Kind
-	50,  // 22: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
+	51,  // 22: skerry.node.v1.Place.env:type_name -> skerry.node.v1.Place.EnvEntry
 	30,  // 23: skerry.node.v1.Place.from:type_name -> skerry.node.v1.Saved
-	60,  // 24: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
+	61,  // 24: skerry.node.v1.Place.egress_config:type_name -> skerry.network.v1.EgressConfig
 	7,   // 25: skerry.node.v1.Place.built:type_name -> skerry.node.v1.Built
-	62,  // 26: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
-	61,  // 27: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
-	60,  // 28: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
+	63,  // 26: skerry.node.v1.Place.volumes:type_name -> skerry.volume.v1.Mounts
+	62,  // 27: skerry.node.v1.Place.timeline:type_name -> skerry.timeline.v1.Timeline
+	61,  // 28: skerry.node.v1.ApplyEgress.egress_config:type_name -> skerry.network.v1.EgressConfig
 	28,  // 29: skerry.node.v1.ReadLog.pause:type_name -> skerry.node.v1.StoredRef
 	25,  // 30: skerry.node.v1.Job.capture:type_name -> skerry.node.v1.Capture
 	28,  // 31: skerry.node.v1.Job.upload:type_name -> skerry.node.v1.StoredRef
@@ -4980,7 +5097,7 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	23,  // 35: skerry.node.v1.Job.receive:type_name -> skerry.node.v1.Receive
 	24,  // 36: skerry.node.v1.Job.unpack:type_name -> skerry.node.v1.Unpack
 	22,  // 37: skerry.node.v1.Job.fetch_image:type_name -> skerry.node.v1.FetchImage
-	63,  // 38: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
+	64,  // 38: skerry.node.v1.Job.volume:type_name -> skerry.volume.v1.Order
 	20,  // 39: skerry.node.v1.Job.write_labels:type_name -> skerry.node.v1.WriteLabels
 	21,  // 40: skerry.node.v1.Job.list_labels:type_name -> skerry.node.v1.ListLabels
 	28,  // 41: skerry.node.v1.Job.read_label:type_name -> skerry.node.v1.StoredRef
@@ -4989,68 +5106,69 @@ var file_nodepb_node_proto_depIdxs = []int32{
 	33,  // 44: skerry.node.v1.Job.install_parts:type_name -> skerry.node.v1.Parts
 	17,  // 45: skerry.node.v1.Job.find_step:type_name -> skerry.node.v1.FindStep
 	18,  // 46: skerry.node.v1.Job.measure_timelines:type_name -> skerry.node.v1.MeasureTimelines
-	64,  // 47: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
-	51,  // 48: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
-	65,  // 49: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
-	66,  // 50: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
+	65,  // 47: skerry.node.v1.FindStep.ref:type_name -> skerry.timeline.v1.Ref
+	52,  // 48: skerry.node.v1.MeasureTimelines.timelines:type_name -> skerry.node.v1.MeasureTimelines.Timeline
+	66,  // 49: skerry.node.v1.Measure.position:type_name -> skerry.timeline.v1.Position
+	67,  // 50: skerry.node.v1.Measure.thinning:type_name -> skerry.timeline.v1.Thinning
 	30,  // 51: skerry.node.v1.Measure.kinds:type_name -> skerry.node.v1.Saved
-	52,  // 52: skerry.node.v1.Measure.inherited_bytes:type_name -> skerry.node.v1.Measure.InheritedBytesEntry
-	53,  // 53: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
+	53,  // 52: skerry.node.v1.Measure.inherited_bytes:type_name -> skerry.node.v1.Measure.InheritedBytesEntry
+	54,  // 53: skerry.node.v1.WriteLabels.labels:type_name -> skerry.node.v1.WriteLabels.Label
 	28,  // 54: skerry.node.v1.ListLabels.after:type_name -> skerry.node.v1.StoredRef
-	58,  // 55: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
+	59,  // 55: skerry.node.v1.FetchImage.image:type_name -> skerry.directory.v1.Image
 	10,  // 56: skerry.node.v1.FetchImage.source:type_name -> skerry.node.v1.Source
 	10,  // 57: skerry.node.v1.Receive.source:type_name -> skerry.node.v1.Source
 	28,  // 58: skerry.node.v1.Unpack.ref:type_name -> skerry.node.v1.StoredRef
 	2,   // 59: skerry.node.v1.Capture.purpose:type_name -> skerry.node.v1.Capture.Purpose
 	28,  // 60: skerry.node.v1.Collect.discard:type_name -> skerry.node.v1.StoredRef
 	31,  // 61: skerry.node.v1.Saved.needs:type_name -> skerry.node.v1.Needs
-	67,  // 62: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
-	65,  // 63: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
+	68,  // 62: skerry.node.v1.Saved.spec:type_name -> skerry.directory.v1.MachineSpec
+	66,  // 63: skerry.node.v1.Saved.position:type_name -> skerry.timeline.v1.Position
 	35,  // 64: skerry.node.v1.Needs.platform:type_name -> skerry.node.v1.Platform
-	47,  // 65: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
+	48,  // 65: skerry.node.v1.Needs.images:type_name -> skerry.node.v1.Images
 	3,   // 66: skerry.node.v1.Part.kind:type_name -> skerry.node.v1.Part.Kind
 	32,  // 67: skerry.node.v1.Parts.parts:type_name -> skerry.node.v1.Part
 	31,  // 68: skerry.node.v1.StoreParts.needs:type_name -> skerry.node.v1.Needs
-	59,  // 69: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
+	60,  // 69: skerry.node.v1.Sync.templates:type_name -> skerry.directory.v1.Template
 	31,  // 70: skerry.node.v1.Sync.needs:type_name -> skerry.node.v1.Needs
 	7,   // 71: skerry.node.v1.Sync.built:type_name -> skerry.node.v1.Built
-	68,  // 72: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
+	69,  // 72: skerry.node.v1.Sync.schedulers:type_name -> skerry.directory.v1.Member
 	0,   // 73: skerry.node.v1.Reply.outcome:type_name -> skerry.node.v1.Outcome
 	39,  // 74: skerry.node.v1.Reply.report:type_name -> skerry.node.v1.Report
 	38,  // 75: skerry.node.v1.Reply.copies:type_name -> skerry.node.v1.Copy
 	38,  // 76: skerry.node.v1.Reply.crashes:type_name -> skerry.node.v1.Copy
 	30,  // 77: skerry.node.v1.Reply.saved:type_name -> skerry.node.v1.Saved
 	28,  // 78: skerry.node.v1.Reply.stored:type_name -> skerry.node.v1.StoredRef
-	69,  // 79: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
-	70,  // 80: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
-	71,  // 81: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
+	70,  // 79: skerry.node.v1.Reply.log:type_name -> skerry.network.v1.Log
+	71,  // 80: skerry.node.v1.Reply.build:type_name -> skerry.directory.v1.Outcome
+	72,  // 81: skerry.node.v1.Reply.network:type_name -> skerry.network.v1.Network
 	32,  // 82: skerry.node.v1.Reply.parts:type_name -> skerry.node.v1.Part
-	72,  // 83: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
+	73,  // 83: skerry.node.v1.Reply.volumes:type_name -> skerry.volume.v1.Report
 	19,  // 84: skerry.node.v1.Reply.measures:type_name -> skerry.node.v1.Measure
 	35,  // 85: skerry.node.v1.Report.platform:type_name -> skerry.node.v1.Platform
-	54,  // 86: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
-	55,  // 87: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
+	55,  // 86: skerry.node.v1.Report.templates:type_name -> skerry.node.v1.Report.TemplatesEntry
+	56,  // 87: skerry.node.v1.Report.problems:type_name -> skerry.node.v1.Report.ProblemsEntry
 	38,  // 88: skerry.node.v1.Report.to_pause:type_name -> skerry.node.v1.Copy
-	12,  // 89: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
-	67,  // 90: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
-	35,  // 91: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
-	47,  // 92: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
-	13,  // 93: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
-	35,  // 94: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
-	47,  // 95: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
-	67,  // 96: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
-	56,  // 97: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
-	69,  // 98: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
-	65,  // 99: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
-	36,  // 100: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
-	64,  // 101: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
-	28,  // 102: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
-	40,  // 103: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
-	104, // [104:104] is the sub-list for method output_type
-	104, // [104:104] is the sub-list for method input_type
-	104, // [104:104] is the sub-list for extension type_name
-	104, // [104:104] is the sub-list for extension extendee
-	0,   // [0:104] is the sub-list for field type_name
+	40,  // 89: skerry.node.v1.Report.gpus:type_name -> skerry.node.v1.GPUs
+	12,  // 90: skerry.node.v1.Claim.place:type_name -> skerry.node.v1.Place
+	68,  // 91: skerry.node.v1.Claim.spec:type_name -> skerry.directory.v1.MachineSpec
+	35,  // 92: skerry.node.v1.Claim.platform:type_name -> skerry.node.v1.Platform
+	48,  // 93: skerry.node.v1.Claim.images:type_name -> skerry.node.v1.Images
+	13,  // 94: skerry.node.v1.AppliedEgress.apply_egress:type_name -> skerry.node.v1.ApplyEgress
+	35,  // 95: skerry.node.v1.Snapshot.platform:type_name -> skerry.node.v1.Platform
+	48,  // 96: skerry.node.v1.Snapshot.images:type_name -> skerry.node.v1.Images
+	68,  // 97: skerry.node.v1.Snapshot.spec:type_name -> skerry.directory.v1.MachineSpec
+	57,  // 98: skerry.node.v1.Snapshot.env:type_name -> skerry.node.v1.Snapshot.EnvEntry
+	70,  // 99: skerry.node.v1.Snapshot.egress_log:type_name -> skerry.network.v1.Log
+	66,  // 100: skerry.node.v1.Snapshot.position:type_name -> skerry.timeline.v1.Position
+	36,  // 101: skerry.node.v1.Catalogue.sync:type_name -> skerry.node.v1.Sync
+	65,  // 102: skerry.node.v1.MeasureTimelines.Timeline.ref:type_name -> skerry.timeline.v1.Ref
+	28,  // 103: skerry.node.v1.WriteLabels.Label.ref:type_name -> skerry.node.v1.StoredRef
+	41,  // 104: skerry.node.v1.Report.TemplatesEntry.value:type_name -> skerry.node.v1.Stock
+	105, // [105:105] is the sub-list for method output_type
+	105, // [105:105] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_nodepb_node_proto_init() }
@@ -5097,7 +5215,7 @@ func file_nodepb_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_nodepb_node_proto_rawDesc), len(file_nodepb_node_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   53,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -109,7 +109,7 @@ func init() {
 	explain[api.NewSandbox]("metadata", "Labels. "+api.MetadataRegions+" limits where it may be, and "+
 		api.MetadataDurable+" is the time between its checkpoints. "+api.MetadataImage+
 		" names a public image to start from. "+api.MetadataCPUCount+" and "+api.MetadataMemoryMB+
-		" stand for the fields of those names.")
+		" stand for the fields of those names. "+api.MetadataGPUs+" asks for a number of whole GPUs.")
 	explain[api.NewSandbox]("autoPause", "Pause it at its timeout, instead of killing it.")
 	explain[api.NewSandbox]("autoPauseMemory", "If false, that pause keeps only its files.")
 	explain[api.NewSandbox]("autoResume", "Whether a call into it resumes it.")

@@ -345,8 +345,10 @@ type Sandbox struct {
 	EnvDigest []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
 	// When it was created or, if later, resumed by its user. Zero until it has had a lifecycle event.
 	ExecutionUnixMs int64 `protobuf:"varint,170,opt,name=execution_unix_ms,json=executionUnixMs,proto3" json:"execution_unix_ms,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many whole GPUs it has. With any, it cannot be saved, and so never leaves its node.
+	Gpus          uint32 `protobuf:"varint,290,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sandbox) Reset() {
@@ -641,6 +643,13 @@ func (x *Sandbox) GetEnvDigest() []byte {
 func (x *Sandbox) GetExecutionUnixMs() int64 {
 	if x != nil {
 		return x.ExecutionUnixMs
+	}
+	return 0
+}
+
+func (x *Sandbox) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
 	}
 	return 0
 }
@@ -3590,7 +3599,9 @@ type CreateRequest struct {
 	OnlyWithImage bool `protobuf:"varint,90,opt,name=only_with_image,json=onlyWithImage,proto3" json:"only_with_image,omitempty"`
 	// A keyed digest of env, to compare a later create of the same name with. It is set only if the
 	// sandbox has a name.
-	EnvDigest     []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
+	EnvDigest []byte `protobuf:"bytes,200,opt,name=env_digest,json=envDigest,proto3" json:"env_digest,omitempty"`
+	// How many whole GPUs it is to have. An older scheduler refuses a request that has this.
+	Gpus          uint32 `protobuf:"varint,290,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3770,6 +3781,13 @@ func (x *CreateRequest) GetEnvDigest() []byte {
 		return x.EnvDigest
 	}
 	return nil
+}
+
+func (x *CreateRequest) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
 }
 
 type CreateResponse struct {
@@ -4715,6 +4733,7 @@ type Usage struct {
 	Cpus          uint64 `protobuf:"varint,3,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	MemoryMb      uint64 `protobuf:"varint,4,opt,name=memory_mb,json=memoryMb,proto3" json:"memory_mb,omitempty"`
 	StoredBytes   uint64 `protobuf:"varint,5,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	Gpus          uint64 `protobuf:"varint,290,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4784,6 +4803,13 @@ func (x *Usage) GetStoredBytes() uint64 {
 	return 0
 }
 
+func (x *Usage) GetGpus() uint64 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
 // Meter adds up the sizes of a tenant's sandboxes over the time that they have
 // run. It is stored.
 type Meter struct {
@@ -4792,6 +4818,7 @@ type Meter struct {
 	CpuSeconds    float64                `protobuf:"fixed64,2,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
 	GibSeconds    float64                `protobuf:"fixed64,3,opt,name=gib_seconds,json=gibSeconds,proto3" json:"gib_seconds,omitempty"`
 	AsOfUnixMs    int64                  `protobuf:"varint,4,opt,name=as_of_unix_ms,json=asOfUnixMs,proto3" json:"as_of_unix_ms,omitempty"`
+	GpuSeconds    float64                `protobuf:"fixed64,290,opt,name=gpu_seconds,json=gpuSeconds,proto3" json:"gpu_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4850,6 +4877,13 @@ func (x *Meter) GetGibSeconds() float64 {
 func (x *Meter) GetAsOfUnixMs() int64 {
 	if x != nil {
 		return x.AsOfUnixMs
+	}
+	return 0
+}
+
+func (x *Meter) GetGpuSeconds() float64 {
+	if x != nil {
+		return x.GpuSeconds
 	}
 	return 0
 }
@@ -5274,7 +5308,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\x10KeepImageRequest\x120\n" +
 	"\x05image\x18\x01 \x01(\v2\x1a.skerry.directory.v1.ImageR\x05image\x12\x14\n" +
 	"\x05fetch\x18\x02 \x01(\bR\x05fetch\"\x13\n" +
-	"\x11KeepImageResponse\"\x95\f\n" +
+	"\x11KeepImageResponse\"\xaa\f\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x14\n" +
@@ -5319,7 +5353,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vunreachable\x18\x96\x01 \x01(\bR\vunreachable\x12\x1e\n" +
 	"\n" +
 	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x12+\n" +
-	"\x11execution_unix_ms\x18\xaa\x01 \x01(\x03R\x0fexecutionUnixMs\x1a;\n" +
+	"\x11execution_unix_ms\x18\xaa\x01 \x01(\x03R\x0fexecutionUnixMs\x12\x13\n" +
+	"\x04gpus\x18\xa2\x02 \x01(\rR\x04gpus\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
@@ -5567,7 +5602,7 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"NodeStatus\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.skerry.node.v1.ReportR\x06report\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x1a\n" +
-	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xd7\a\n" +
+	"\bassigned\x18\x03 \x01(\rR\bassigned\"\xec\a\n" +
 	"\rCreateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1f\n" +
@@ -5595,7 +5630,8 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\tmemory_mb\x18Q \x01(\rR\bmemoryMb\x12&\n" +
 	"\x0fonly_with_image\x18Z \x01(\bR\ronlyWithImage\x12\x1e\n" +
 	"\n" +
-	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x1a;\n" +
+	"env_digest\x18\xc8\x01 \x01(\fR\tenvDigest\x12\x13\n" +
+	"\x04gpus\x18\xa2\x02 \x01(\rR\x04gpus\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -5671,13 +5707,14 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\fUsageRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"E\n" +
 	"\rUsageResponse\x124\n" +
-	"\atenants\x18\x01 \x03(\v2\x1a.skerry.scheduler.v1.UsageR\atenants\"\xab\x01\n" +
+	"\atenants\x18\x01 \x03(\v2\x1a.skerry.scheduler.v1.UsageR\atenants\"\xc0\x01\n" +
 	"\x05Usage\x120\n" +
 	"\x05meter\x18\x01 \x01(\v2\x1a.skerry.scheduler.v1.MeterR\x05meter\x12\x1c\n" +
 	"\tsandboxes\x18\x02 \x01(\rR\tsandboxes\x12\x12\n" +
 	"\x04cpus\x18\x03 \x01(\x04R\x04cpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x04 \x01(\x04R\bmemoryMb\x12!\n" +
-	"\fstored_bytes\x18\x05 \x01(\x04R\vstoredBytes\"\x84\x01\n" +
+	"\fstored_bytes\x18\x05 \x01(\x04R\vstoredBytes\x12\x13\n" +
+	"\x04gpus\x18\xa2\x02 \x01(\x04R\x04gpus\"\xa6\x01\n" +
 	"\x05Meter\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1f\n" +
 	"\vcpu_seconds\x18\x02 \x01(\x01R\n" +
@@ -5685,7 +5722,9 @@ const file_schedulerpb_scheduler_proto_rawDesc = "" +
 	"\vgib_seconds\x18\x03 \x01(\x01R\n" +
 	"gibSeconds\x12!\n" +
 	"\ras_of_unix_ms\x18\x04 \x01(\x03R\n" +
-	"asOfUnixMs\"&\n" +
+	"asOfUnixMs\x12 \n" +
+	"\vgpu_seconds\x18\xa2\x02 \x01(\x01R\n" +
+	"gpuSeconds\"&\n" +
 	"\x0eListIDsRequest\x12\x14\n" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\">\n" +
 	"\x0fListIDsResponse\x12\x10\n" +

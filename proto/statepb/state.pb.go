@@ -639,9 +639,11 @@ type Create struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *schedulerpb.Sandbox   `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// The tenant's quotas at the time. Zero means none.
-	MaxSandboxes  uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
-	MaxCpus       uint32 `protobuf:"varint,3,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
-	MaxMemoryMb   uint64 `protobuf:"varint,4,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
+	MaxSandboxes uint32 `protobuf:"varint,2,opt,name=max_sandboxes,json=maxSandboxes,proto3" json:"max_sandboxes,omitempty"`
+	MaxCpus      uint32 `protobuf:"varint,3,opt,name=max_cpus,json=maxCpus,proto3" json:"max_cpus,omitempty"`
+	MaxMemoryMb  uint64 `protobuf:"varint,4,opt,name=max_memory_mb,json=maxMemoryMb,proto3" json:"max_memory_mb,omitempty"`
+	// Set only for a sandbox that has GPUs, since older voters cannot read it.
+	MaxGpus       uint32 `protobuf:"varint,290,opt,name=max_gpus,json=maxGpus,proto3" json:"max_gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -700,6 +702,13 @@ func (x *Create) GetMaxCpus() uint32 {
 func (x *Create) GetMaxMemoryMb() uint64 {
 	if x != nil {
 		return x.MaxMemoryMb
+	}
+	return 0
+}
+
+func (x *Create) GetMaxGpus() uint32 {
+	if x != nil {
+		return x.MaxGpus
 	}
 	return 0
 }
@@ -2764,12 +2773,13 @@ const file_statepb_state_proto_rawDesc = "" +
 	"\rchange_events\x18\xaa\x01 \x01(\v2\x17.skerry.event.v1.ChangeH\x00R\fchangeEvents\x12\x1e\n" +
 	"\vnow_unix_ms\x18\x0e \x01(\x03R\tnowUnixMs\x12*\n" +
 	"\x04hint\x18\xab\x01 \x01(\v2\x15.skerry.event.v1.HintR\x04hintB\x06\n" +
-	"\x04kind\"\xa4\x01\n" +
+	"\x04kind\"\xc0\x01\n" +
 	"\x06Create\x126\n" +
 	"\asandbox\x18\x01 \x01(\v2\x1c.skerry.scheduler.v1.SandboxR\asandbox\x12#\n" +
 	"\rmax_sandboxes\x18\x02 \x01(\rR\fmaxSandboxes\x12\x19\n" +
 	"\bmax_cpus\x18\x03 \x01(\rR\amaxCpus\x12\"\n" +
-	"\rmax_memory_mb\x18\x04 \x01(\x04R\vmaxMemoryMb\"?\n" +
+	"\rmax_memory_mb\x18\x04 \x01(\x04R\vmaxMemoryMb\x12\x1a\n" +
+	"\bmax_gpus\x18\xa2\x02 \x01(\rR\amaxGpus\"?\n" +
 	"\bMeasured\x123\n" +
 	"\bmeasures\x18\x01 \x03(\v2\x17.skerry.node.v1.MeasureR\bmeasures\"!\n" +
 	"\rDropTimelines\x12\x10\n" +
