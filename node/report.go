@@ -60,6 +60,7 @@ func (a *agent) report() *nodepb.Report {
 		ShuttingDown: shuttingDown,
 
 		Sandboxes:    table.Copies,
+		Isolates:     table.Isolates,
 		Starting:     table.Starting,
 		Frozen:       table.Frozen,
 		Fingerprint:  table.Fingerprint,

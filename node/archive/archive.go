@@ -16,6 +16,7 @@ import (
 
 	"skerry.dev/skerry/node/arrival"
 	"skerry.dev/skerry/node/cache"
+	"skerry.dev/skerry/node/host/bootdir"
 	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/instance"
 	nodeparts "skerry.dev/skerry/node/parts"
@@ -80,7 +81,7 @@ func Open(ctx context.Context, cfg Config) (*Archive, error) {
 	if a.Store, err = store.New(bucket.Measure(b, cfg.Telemetry), cfg.Key); err != nil {
 		return nil, err
 	}
-	layersDir, err := folderOfBoot(cfg.LayersDir)
+	layersDir, err := bootdir.Open(cfg.LayersDir)
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +216,7 @@ func (a *Archive) Upload(
 // template returns nil if there is no template of that spec, which costs only room.
 // A tenant's own template is its secret, and shares no chunks with others.
 func (a *Archive) template(spec *directorypb.MachineSpec) store.Template {
-	if spec.GetImage() != nil {
+	if spec.GetImage() != nil || spec.IsIsolate() {
 		return nil
 	}
 	a.reading.Lock()

@@ -1,7 +1,6 @@
 package archive
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 
@@ -9,34 +8,6 @@ import (
 	"skerry.dev/skerry/node/store"
 	"skerry.dev/skerry/proto/directorypb"
 )
-
-const bootIDFile = "/proc/sys/kernel/random/boot_id"
-
-// folderOfBoot returns a folder in dir for this boot of the host, and removes those of earlier
-// ones. Layers are not synced, so a power cut may have left them with holes.
-func folderOfBoot(dir string) (string, error) {
-	id, err := os.ReadFile(bootIDFile)
-	if err != nil {
-		return "", err
-	}
-	folder := filepath.Join(dir, string(bytes.TrimSpace(id)))
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return "", err
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return "", err
-	}
-	for _, entry := range entries {
-		if entry.Name() == filepath.Base(folder) {
-			continue
-		}
-		if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
-			return "", err
-		}
-	}
-	return folder, nil
-}
 
 // localLayers is a store.LocalLayers that also knows the layers of one template.
 type localLayers struct {
@@ -47,7 +18,7 @@ type localLayers struct {
 // layersFor shares nothing of a tenant's own template, which is its secret.
 func (a *Archive) layersFor(spec *directorypb.MachineSpec) localLayers {
 	local := localLayers{Layers: a.cache.Layers}
-	if spec.GetImage() != nil {
+	if spec.GetImage() != nil || spec.IsIsolate() {
 		return local
 	}
 	if template, err := a.host.FindSnapshot(spec); err == nil {

@@ -124,10 +124,12 @@ func (m *Monitor) trimCaches() {
 func (m *Monitor) sample(ctx context.Context) error {
 	running, startingMB, cachedMB := m.cfg.Table.Running()
 	use := machineUse{startingMB: startingMB, cachedMB: cachedMB}
-	usedMB := make(map[*sandboxes.Copy]int64, len(running))
+	usedMB := map[*sandboxes.Copy]int64{} // of machines only, since to suspend an isolate would free nothing
 	for _, c := range running {
-		usedMB[c] = c.Instance().MemoryMB()
-		use.runningMB += usedMB[c]
+		if in, ok := c.Machine(); ok {
+			usedMB[c] = in.MemoryMB()
+			use.runningMB += usedMB[c]
+		}
 		c.StoreEgressLog(m.cfg.Logger) // this is the one loop that visits each copy every second
 	}
 	use.totalMB, use.endingMB = m.cfg.Host.MachinesMB()
@@ -187,7 +189,7 @@ func (m *Monitor) publish(reading *Reading, usedMB map[*sandboxes.Copy]int64, ro
 func (m *Monitor) plan(memory hostmem.Reading, usedMB map[*sandboxes.Copy]int64) pressure.Plan[sandboxes.ID] {
 	candidates := make([]pressure.Sandbox[sandboxes.ID], 0, len(usedMB))
 	for c, memoryMB := range usedMB {
-		in := c.Instance()
+		in, _ := c.Machine()
 		lastCall, inCall := c.Calls.Last()
 		candidates = append(candidates, pressure.Sandbox[sandboxes.ID]{
 			Key:         c.ID(),

@@ -97,7 +97,10 @@ func (c *capture) save(
 	return c.cfg.Archive.Capture(ctx, id, in, opts, func() {
 		before()
 		c.saving.Lock()
-		endOverhead := c.copy.Overhead.Begin(in)
+		endOverhead := func() {}
+		if m, ok := c.copy.Machine(); ok {
+			endOverhead = c.copy.Overhead.Begin(m)
+		}
 		thawMounts := c.copy.FreezeMounts(c.guestContext(ctx))
 		end = func() {
 			thawMounts()
@@ -170,7 +173,7 @@ func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 	in := c.copy.Instance()
 	forPressure := c.cfg.Planner.BeginPause(c.copy.ID())
 	reopen := func() {}
-	stopCalls := func() { reopen = c.copy.Calls.Close(c.guestContext(ctx), in.Flush, c.req.Moving) }
+	stopCalls := func() { reopen = c.copy.Calls.Close(c.guestContext(ctx), c.flushCommands, c.req.Moving) }
 	saved, err := c.store(ctx, stopCalls, nil)
 	if err == nil {
 		if err = in.Disclaim(); err != nil {
@@ -187,6 +190,13 @@ func (c *capture) pause(ctx context.Context) (*nodepb.Saved, error) {
 		return nil, err
 	}
 	return saved, nil
+}
+
+func (c *capture) flushCommands(ctx context.Context) error {
+	if m, ok := c.copy.Machine(); ok {
+		return m.Flush(ctx)
+	}
+	return nil
 }
 
 func (c *capture) checkpoint(ctx context.Context) (saved *nodepb.Saved, err error) {

@@ -122,8 +122,8 @@ func (cr *Capturer) Capture(ctx context.Context, id string, req *nodepb.Capture)
 }
 
 func (cr *Capturer) answerForFailure(ctx context.Context, c *sandboxes.Copy, err error) (*nodepb.Reply, error) {
-	if c.Context().Err() == nil && c.Instance().Ended(ctx) {
-		cr.cfg.Table.Fail(c, c.Instance().Cause()) // or the answer would say that it runs on
+	if m, ok := c.Machine(); ok && c.Context().Err() == nil && m.Ended(ctx) {
+		cr.cfg.Table.Fail(c, m.Cause()) // or the answer would say that it runs on
 	}
 	switch {
 	case cr.ctx.Err() != nil:

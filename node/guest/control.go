@@ -187,9 +187,7 @@ func (c *control) setIdentity(header string) error {
 	}
 	env := make(map[string]string)
 	maps.Copy(env, id.GetEnv())
-	env["E2B_SANDBOX"] = "true"
-	env["E2B_SANDBOX_ID"] = id.GetSandboxId()
-	env["E2B_TEMPLATE_ID"] = id.GetTemplateId()
+	maps.Copy(env, guestpb.SandboxEnv(id.GetSandboxId(), id.GetTemplateId()))
 	if err := command.CheckEnv(env); err != nil {
 		return err
 	}

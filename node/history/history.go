@@ -73,6 +73,10 @@ func millisSince(t time.Time) string { return strconv.FormatInt(time.Since(t).Mi
 func (h *History) add(s sample) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.addLocked(s)
+}
+
+func (h *History) addLocked(s sample) {
 	if len(h.samples) == maxSamples {
 		for i := range maxSamples / 4 {
 			h.samples[i] = h.samples[2*i]
@@ -93,8 +97,9 @@ func (h *History) Metrics() []api.Metric {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	metrics := make([]api.Metric, len(h.samples))
-	for i, s := range h.samples {
+	samples := expand(h.samples)
+	metrics := make([]api.Metric, len(samples))
+	for i, s := range samples {
 		metrics[i] = api.Metric{
 			Timestamp: time.Unix(s.unix, 0).UTC(), TimestampUnix: s.unix, CPUCount: s.size.CPUs, CPUUsedPct: s.cpuPct,
 			MemUsed: s.Memory, MemTotal: s.size.Memory, MemCache: s.Cache, DiskUsed: s.Disk, DiskTotal: s.size.Disk,

@@ -48,9 +48,11 @@ type Subject struct {
 }
 
 type sample struct {
-	unix   int64
-	cpuPct float64
-	size   Size // a rollback may change it
+	unix int64
+	// seconds is how long it has stayed the same since. Only a Counter's is not zero.
+	seconds int64
+	cpuPct  float64
+	size    Size // a rollback may change it
 	guestpb.Usage
 }
 

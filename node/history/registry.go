@@ -12,9 +12,10 @@ const maxClosed = 1024
 // A Registry has a node's histories by sandbox ID, so that one goes on after a resume or a
 // rollback there. The zero value is empty.
 type Registry struct {
-	mu     sync.Mutex
-	open   map[string]*openHistory
-	closed *simplelru.LRU[string, *History]
+	mu      sync.Mutex
+	open    map[string]*openHistory
+	closed  *simplelru.LRU[string, *History]
+	counted map[*countedCopy]struct{}
 }
 
 type openHistory struct {

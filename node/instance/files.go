@@ -20,8 +20,8 @@ const (
 	egressLogFile    = "egress-log"
 )
 
-// errNoClaim means that a machine was never acknowledged as a sandbox.
-var errNoClaim = errors.New("the machine has no claim")
+// ErrNoClaim means that a machine or an isolate was never acknowledged as a sandbox.
+var ErrNoClaim = errors.New("it has no claim")
 
 // A machineDir is the path of one machine's directory.
 type machineDir string
@@ -44,9 +44,18 @@ func (d machineDir) replace(name string, m proto.Message) error {
 	return os.Rename(d.path(name+".new"), d.path(name))
 }
 
-// readClaim returns errNoClaim if the machine can be destroyed. After any other error it may
+// WriteClaim makes the machine or the isolate in dir a user's sandbox, which a later agent will adopt.
+func WriteClaim(dir string, claim *nodepb.Claim) error {
+	return machineDir(dir).write(claimFile, claim)
+}
+
+// RemoveClaim undoes WriteClaim.
+func RemoveClaim(dir string) error { return os.Remove(machineDir(dir).path(claimFile)) }
+
+// ReadClaim returns ErrNoClaim if what is in dir can be destroyed. After any other error it may
 // well be a user's.
-func (d machineDir) readClaim() (*nodepb.Claim, error) {
+func ReadClaim(dir string) (*nodepb.Claim, error) {
+	d := machineDir(dir)
 	claim := &nodepb.Claim{}
 	claimErr := stored.ReadWhole(d.path(claimFile), claim, nodepb.Format)
 	configErr := stored.ReadWhole(d.path(egressConfigFile), &nodepb.AppliedEgress{}, nodepb.Format)
@@ -57,7 +66,7 @@ func (d machineDir) readClaim() (*nodepb.Claim, error) {
 		}
 	}
 	if claimErr != nil {
-		return nil, errNoClaim // missing, or cut short by a crash
+		return nil, ErrNoClaim // missing, or cut short by a crash
 	}
 	return claim, nil
 }

@@ -40,7 +40,7 @@ func TestClaimFixtures(t *testing.T) {
 		storedtest.Check(t, in.dir.writeEgressConfig(apply))
 	}, func(t *testing.T, dir string) {
 		in := fixtureInstance(dir)
-		claim, err := in.dir.readClaim()
+		claim, err := ReadClaim(string(in.dir))
 		storedtest.Check(t, err)
 		storedtest.Holds(t, claim, fixtureSpec+`term: 5 place {`+fixturePlace+`}`)
 		storedtest.Holds(t, in.dir.readEgressConfig(claim.Place), fixtureEgress)
@@ -48,7 +48,7 @@ func TestClaimFixtures(t *testing.T) {
 		for _, file := range []string{claimFile, egressConfigFile} {
 			for _, edit := range []func([]byte) []byte{storedtest.LaterMessage, storedtest.UnknownField} {
 				undo := storedtest.Edit(t, in.dir.path(file), edit)
-				storedtest.Refused(t, dir, in.dir.path(file), func() error { _, err := in.dir.readClaim(); return err })
+				storedtest.Refused(t, dir, in.dir.path(file), func() error { _, err := ReadClaim(string(in.dir)); return err })
 				undo()
 			}
 		}
@@ -67,7 +67,7 @@ func TestEgressLogFixtures(t *testing.T) {
 		storedtest.Holds(t, log, fixtureLog)
 
 		storedtest.Edit(t, in.dir.path(egressLogFile), storedtest.LaterMessage)
-		storedtest.Refused(t, dir, egressLogFile, func() error { _, err := in.dir.readClaim(); return err })
+		storedtest.Refused(t, dir, egressLogFile, func() error { _, err := ReadClaim(string(in.dir)); return err })
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -21,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/egress"
+	"skerry.dev/skerry/node/host/bootdir"
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/host/hostmem"
@@ -37,6 +39,7 @@ const (
 	hostFile     = "host"
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
+	isolatesDir  = "isolates"
 	snapshotsDir = "snapshots" // of templates
 )
 
@@ -188,10 +191,14 @@ func (h *Host) Close() {
 	}
 }
 
-// HasMachines reports whether the node in dir may have sandboxes.
-func HasMachines(dir string) bool {
-	entries, _ := os.ReadDir(filepath.Join(dir, machinesDir)) // a host with no node has no such folder
-	return len(entries) > 0
+// IsolatesDir returns the folder for the node's isolates. Like machines, they end with the host's boot.
+func (h *Host) IsolatesDir() (string, error) { return bootdir.Open(h.path(isolatesDir)) }
+
+// HasSandboxes reports whether the node in dir may have any.
+func HasSandboxes(dir string) bool {
+	machines, _ := os.ReadDir(filepath.Join(dir, machinesDir)) // a host with no node has no such folder
+	isolates, _ := fs.Glob(os.DirFS(dir), isolatesDir+"/*/*")  // fails only for a bad pattern
+	return len(machines)+len(isolates) > 0
 }
 
 // Purge ends every sandbox of the node in dir, which must not be running, and
@@ -217,5 +224,6 @@ func Purge(ctx context.Context, dir string) error {
 		group.Destroy(ctx),
 		netns.Unpin(filepath.Join(dir, hubFile)),
 		os.RemoveAll(filepath.Join(dir, machinesDir)),
+		os.RemoveAll(filepath.Join(dir, isolatesDir)),
 	)
 }

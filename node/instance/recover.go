@@ -14,7 +14,7 @@ import (
 
 // Claim makes the instance a user's sandbox, which a later agent will adopt.
 func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
-	return in.dir.write(claimFile, &nodepb.Claim{
+	return WriteClaim(string(in.dir), &nodepb.Claim{
 		Format:      nodepb.Format,
 		Place:       place,
 		Term:        term,
@@ -26,7 +26,7 @@ func (in *Instance) Claim(place *nodepb.Place, term uint64) error {
 }
 
 // Disclaim undoes Claim, so that a later agent will destroy the instance.
-func (in *Instance) Disclaim() error { return os.Remove(in.dir.path(claimFile)) }
+func (in *Instance) Disclaim() error { return RemoveClaim(string(in.dir)) }
 
 // A Survivor is a sandbox that an earlier agent left.
 type Survivor struct {
@@ -57,8 +57,8 @@ func (h *Host) Recover() ([]Survivor, error) {
 	var survivors []Survivor
 	for _, name := range slices.Compact(names) {
 		in := h.newInstance(name)
-		claim, err := in.dir.readClaim()
-		if errors.Is(err, errNoClaim) {
+		claim, err := ReadClaim(string(in.dir))
+		if errors.Is(err, ErrNoClaim) {
 			in.Destroy()
 			continue
 		}

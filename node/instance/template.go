@@ -26,6 +26,9 @@ type Snapshot struct {
 
 // Files names a snapshot's files, each with its sparse layers.
 func (h *Host) Files(s *Snapshot) (map[string][]string, error) {
+	if s.Spec.IsIsolate() {
+		return machine.PlainFiles(s.Dir)
+	}
 	files, err := h.kept.Runtime(s.Platform.GetVersion()).Files(s.Dir)
 	delete(files, manifestFile)
 	return files, err
@@ -34,7 +37,7 @@ func (h *Host) Files(s *Snapshot) (map[string][]string, error) {
 // LoadsOnDemand reports whether a snapshot can be restored before its layers are complete.
 func (h *Host) LoadsOnDemand(s *nodepb.Snapshot) bool {
 	rt, err := h.kept.RuntimeFor(s)
-	return err == nil && !s.GetDiskOnly() && rt.Info().LoadsOnDemand
+	return err == nil && !s.GetDiskOnly() && !s.GetSpec().IsIsolate() && rt.Info().LoadsOnDemand
 }
 
 // SnapshotName names all that a template's snapshot depends on, so that a change

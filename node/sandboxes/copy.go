@@ -9,6 +9,7 @@ import (
 	"skerry.dev/skerry/node/calls"
 	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/mounts"
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/membership/lease"
 )
@@ -41,10 +42,11 @@ type Copy struct {
 	// Identified says that the guest has answered a request that carried its identity.
 	Identified atomic.Bool
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	lease  *lease.Lease // nil unless it is durable
-	egress egressState
+	isIsolate bool
+	ctx       context.Context
+	cancel    context.CancelFunc
+	lease     *lease.Lease // nil unless it is durable
+	egress    egressState
 
 	// running is closed once instance is set. By then fromPool and mounts are final too.
 	running  chan struct{}
@@ -90,22 +92,31 @@ func (c *Copy) HasStarted() bool {
 // Instance may be called only once the copy has started.
 func (c *Copy) Instance() Instance { return c.instance }
 
+// Machine is Instance, and reports false for an isolate.
+func (c *Copy) Machine() (Machine, bool) {
+	m, ok := c.instance.(Machine)
+	return m, ok
+}
+
 // FreezeMounts keeps a copy that runs from using its volumes, until thaw is called.
 func (c *Copy) FreezeMounts(ctx context.Context) (thaw func()) { return c.mounts.Freeze(ctx) }
 
 // measure starts the metrics of a copy that has its instance.
-func (c *Copy) measure() {
+func (c *Copy) measure(histories *history.Registry) {
 	spec := c.instance.Spec()
-	c.History.Measure(c.ctx, history.Subject{
-		Machine:   c.instance,
-		OwnMemory: c.instance.OwnMemory(),
-		Overhead:  &c.Overhead,
-		Size:      history.Size{CPUs: spec.Cpus, Memory: int64(spec.MemoryMb) << 20, Disk: int64(spec.DiskMb) << 20},
-		Calls: func() uint64 {
-			count, _ := c.Calls.Passed()
-			return count
-		},
-	})
+	size := history.Size{CPUs: spec.Cpus, Memory: int64(spec.MemoryMb) << 20, Disk: int64(spec.DiskMb) << 20}
+	calls := func() uint64 {
+		count, _ := c.Calls.Passed()
+		return count
+	}
+	switch in := c.instance.(type) {
+	case Machine:
+		c.History.Measure(c.ctx, history.Subject{
+			Machine: in, OwnMemory: in.OwnMemory(), Overhead: &c.Overhead, Size: size, Calls: calls,
+		})
+	case Isolate:
+		histories.Count(c.ctx, c.History, in, size, calls)
+	}
 }
 
 // log adds to the sandbox's own log what has become of it on a node.
@@ -131,9 +142,13 @@ func (c *Copy) mount(in Instance, homes *mounts.Homes) error {
 	if c.Place.Volumes == nil {
 		return nil
 	}
+	m, ok := in.(Machine)
+	if !ok {
+		return errors.New(api.NotInIsolate("volumes"))
+	}
 	c.mounts = c.newMounts(homes)
 	c.mounts.Daemon = in.Guest()
-	c.mounts.Dial = in.Machine().Dial
+	c.mounts.Dial = m.Machine().Dial
 	c.mounts.Named = c.egress.configured
 	return c.mounts.Attach(c.ctx)
 }

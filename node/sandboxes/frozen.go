@@ -14,7 +14,7 @@ const maxFrozen = network.MaxSlots / 4
 // A frozen sandbox is paused and safe in the store, and is kept in memory only so
 // that it resumes at once. No scheduler need be told when it goes.
 type frozen struct {
-	instance Instance
+	instance Machine
 	env      map[string]string
 	memoryMB int64
 	since    time.Time
@@ -54,16 +54,23 @@ func (s *frozenSet) oldest() (oldest ID) {
 }
 
 // FinishPause ends a copy that is frozen, and whose snapshot is safe in the store. If keep is
-// set, its instance stays in memory for a resume, while there is room.
+// set, its machine stays in memory for a resume, while there is room.
 func (t *Table) FinishPause(c *Copy, keep bool) error {
-	in := c.instance
-	memoryMB := max(in.MemoryMB(), 1)
+	in, isMachine := c.Machine()
+	var memoryMB int64
+	if isMachine {
+		memoryMB = max(in.MemoryMB(), 1)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.hasLocked(c) {
 		return errors.New("it ended meanwhile")
 	}
 	t.removeLocked(c, Tombstone{Paused: true})
+	if !isMachine { // the cache gives it back as quickly
+		c.instance.Destroy()
+		return nil
+	}
 	in.Park(c.Calls.AtGuest())
 	if !keep {
 		in.Destroy()
@@ -97,7 +104,7 @@ func (t *Table) evictLocked(id ID) {
 
 // takeFrozenLocked returns the sandbox that place resumes, if it is still here, and gives
 // place its variables.
-func (t *Table) takeFrozenLocked(place *nodepb.Place) Instance {
+func (t *Table) takeFrozenLocked(place *nodepb.Place) Machine {
 	id := ID{place.SandboxId, place.PausedEpoch}
 	if place.BypassPool {
 		t.evictLocked(id)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
@@ -11,55 +12,58 @@ import (
 	"skerry.dev/skerry/proto/nodepb"
 )
 
-// An Instance is the machine that a copy runs on. *instance.Instance is the real one, and
-// describes each method.
+// An Instance is what a copy runs on: a Machine or an Isolate.
 type Instance interface {
-	Lifecycle
-	Freezer
-	Meter
-	Guest
-	Egress() instance.Egress
-}
-
-// A Lifecycle is the part of an Instance that makes it a user's sandbox, and ends it.
-type Lifecycle interface {
 	Claim(place *nodepb.Place, term uint64) error
 	Disclaim() error
-	WatchMemory(context.Context)
-	Done() <-chan struct{}
-	Ended(context.Context) bool
-	Cause() string
 	Detach()
 	Destroy()
+
+	Spec() *directorypb.MachineSpec
+	Guest() http.RoundTripper
+	Egress() instance.Egress
+	Freezer
 }
 
 // A Freezer is the part of an Instance that stops it, saves it and lets it go on.
 type Freezer interface {
 	FreezeWhile(ctx context.Context, wait func() error) error
-	MayBeFrozen() bool
 	Unfreeze(context.Context) error
 	Stalled() bool
+	Activity(context.Context) (uint64, error)
 	SnapshotBytes(machine.SnapshotOptions) int64
 	Save(ctx context.Context, dir string, opts instance.SaveOptions) (*nodepb.Snapshot, error)
-	Park(cut bool)
-	Resume(context.Context) error
 }
 
-// A Meter is the part of an Instance that says what it uses.
-type Meter interface {
-	Spec() *directorypb.MachineSpec
+// A Machine is an Instance with a kernel and processes. *instance.Instance is the real one, and
+// describes each method.
+type Machine interface {
+	Instance
+	Machine() machine.Machine
+	Flush(context.Context) error
+
+	// It may end by itself.
+	Done() <-chan struct{}
+	Ended(context.Context) bool
+	Cause() string
+
+	// It stays frozen through a restart of the agent, and may stay in memory after a pause.
+	MayBeFrozen() bool
+	Park(cut bool)
+	Resume(context.Context) error
+
+	// It has the host's memory.
+	WatchMemory(context.Context)
 	OwnMemory() bool
 	MemoryMB() int64
 	UsedMB() int64
 	PIDs() []int
-	Activity(context.Context) (uint64, error)
 }
 
-// A Guest is the part of an Instance that reaches what runs inside it.
-type Guest interface {
-	Guest() http.RoundTripper
-	Flush(context.Context) error
-	Machine() machine.Machine
+// An Isolate is an Instance that has none of that. *isolate.Instance is the real one.
+type Isolate interface {
+	Instance
+	history.Counter
 }
 
 // A Pool has instances that are ready to be a template's copies. Its methods are called with
@@ -68,7 +72,7 @@ type Pool interface {
 	// Stock describes the templates that can be started now.
 	Stock() map[string]*nodepb.Stock
 	// Take returns nil if the template has no warm instance.
-	Take(poolKey string) Instance
+	Take(poolKey string) Machine
 	// MemoryMB is what the warm instances use, and SetBudget says how much they may.
 	MemoryMB() int64
 	SetBudget(mb int64)
@@ -85,7 +89,7 @@ type Starter interface {
 type StartRequest struct {
 	Place *nodepb.Place
 	// Ready is a warm instance from the pool, the paused sandbox itself, or nil.
-	Ready Instance
+	Ready Machine
 	// ReplacedLog returns the egress log of the copy that a rollback replaces, if that runs here.
 	ReplacedLog func() *networkpb.Log
 	// Fail ends the copy. It may be called after Start has returned.

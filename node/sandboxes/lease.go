@@ -40,7 +40,7 @@ func (t *Table) fence() {
 	remaining := map[netip.Addr]time.Duration{}
 	t.mu.Lock()
 	for _, c := range t.copies {
-		if c.lease != nil && c.instance != nil {
+		if c.lease != nil && c.instance != nil && !c.isIsolate {
 			remaining[c.instance.Egress().Address()] = c.lease.Until().Sub(t.cfg.Clock())
 		}
 	}
@@ -52,6 +52,10 @@ func (t *Table) fence() {
 
 // enforceLease returns when a durable copy has left the table, or the agent stops.
 func (t *Table) enforceLease(c *Copy) {
+	if c.isIsolate { // which sends no packets of its own
+		c.freezeWhileUnleased(t.cfg.HostShutdown, t.cfg.Logger)
+		return
+	}
 	t.fence()
 	c.freezeWhileUnleased(t.cfg.HostShutdown, t.cfg.Logger)
 	<-c.ctx.Done()

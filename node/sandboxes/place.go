@@ -17,8 +17,8 @@ import (
 const (
 	// queuePerCPU bounds the wait for a restore to some tens of seconds.
 	queuePerCPU = 64
-	// maxCopies leaves network slots for the pool, the frozen and teardowns.
-	maxCopies = network.MaxSlots / 2
+	// maxMachines leaves network slots for the pool, the frozen and teardowns.
+	maxMachines = network.MaxSlots / 2
 )
 
 // Place admits a copy and begins to start it, or finds it from an earlier delivery. It returns
@@ -37,13 +37,16 @@ func (t *Table) Place(place *nodepb.Place, term uint64) (*Copy, *nodepb.Reply) {
 	if refusal != nil {
 		return nil, refusal
 	}
-	var ready Instance
-	if place.From != nil {
+	isIsolate := place.Spec().IsIsolate()
+	var ready Machine
+	switch {
+	case isIsolate:
+	case place.From != nil:
 		ready = t.takeFrozenLocked(place)
-	} else if !place.BypassPool {
+	case !place.BypassPool:
 		ready = t.cfg.Pool.Take(place.PoolKey())
 	}
-	if ready == nil && int(t.starting) >= queuePerCPU*runtime.NumCPU() {
+	if ready == nil && !isIsolate && int(t.starting) >= queuePerCPU*runtime.NumCPU() {
 		return nil, reply.With(nodepb.Outcome_OUTCOME_BUSY, "busy: %d sandboxes are waiting to start", t.starting)
 	}
 	c := t.addLocked(place, term, costMB)
@@ -72,16 +75,27 @@ func (t *Table) admitLocked(place *nodepb.Place) (costMB int64, refusal *nodepb.
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FAILED, "template %s is not ready", place.TemplateId)
 	case costMB > freeMB:
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "full: %d MB are needed and %d are free", costMB, freeMB)
-	case len(t.copies) >= maxCopies:
+	case t.hasMostLocked(place):
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "full: it has %d sandboxes", len(t.copies))
 	}
 	return costMB, nil
+}
+
+// hasMostLocked reports whether the node has as many sandboxes of the place's kind as it can.
+func (t *Table) hasMostLocked(place *nodepb.Place) bool {
+	if place.Spec().IsIsolate() {
+		return t.isolates >= nodepb.MaxIsolates
+	}
+	return len(t.copies)-int(t.isolates) >= maxMachines
 }
 
 // costOf reports false for a template that this node cannot start yet.
 func costOf(place *nodepb.Place, templates Pool, reserveMB int64) (costMB int64, isKnown bool) {
 	if from := place.From; from != nil {
 		return nodepb.CostMB(from.MemoryMb, from.Spec, reserveMB), true
+	}
+	if place.Spec().IsIsolate() {
+		return nodepb.CostMB(0, place.Spec(), reserveMB), true
 	}
 	if stock := templates.Stock()[place.PoolKey()]; stock != nil {
 		return stock.CostMb, true
@@ -114,7 +128,7 @@ func (t *Table) AwaitStart(c *Copy) *nodepb.Reply {
 }
 
 // start gives a new copy its instance, and then looks after it.
-func (t *Table) start(c *Copy, term uint64, ready Instance) {
+func (t *Table) start(c *Copy, term uint64, ready Machine) {
 	in, reused, err := t.cfg.Starter.Start(c.ctx, StartRequest{
 		Place:       c.Place,
 		Ready:       ready,
@@ -185,7 +199,7 @@ type Survivor struct {
 	Cause    string
 	// EgressConfig is the last that it had, or nil.
 	EgressConfig *networkpb.EgressConfig
-	// FollowLayers has fail called if one of the instance's layers never arrives, until ctx ends.
+	// FollowLayers has fail called if one of a machine's layers never arrives, until ctx ends.
 	FollowLayers func(ctx context.Context, fail func(reason string))
 }
 
@@ -194,7 +208,7 @@ func (t *Table) Adopt(survivor Survivor) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	claim, in := survivor.Claim, survivor.Instance
-	c := t.addLocked(claim.Place, claim.Term, min(t.cfg.ReserveMB, int64(claim.Spec.MemoryMb)))
+	c := t.addLocked(claim.Place, claim.Term, nodepb.CostMB(0, claim.Spec, t.cfg.ReserveMB))
 	if in == nil {
 		t.endLocked(c, survivor.Cause)
 		return
@@ -207,16 +221,18 @@ func (t *Table) Adopt(survivor Survivor) {
 		time.AfterFunc(adoptedWait, func() { c.openAsBefore(in, t.cfg.Logger) })
 	}
 	t.work.Go(func() {
-		survivor.FollowLayers(c.ctx, func(reason string) { t.Fail(c, reason) })
-		if in.MayBeFrozen() { // the last agent ended during a snapshot, or without a lease
-			c.unfreeze(in, t.cfg.Logger)
+		if m, ok := in.(Machine); ok {
+			survivor.FollowLayers(c.ctx, func(reason string) { t.Fail(c, reason) })
+			if m.MayBeFrozen() { // the last agent ended during a snapshot, or without a lease
+				c.unfreeze(in, t.cfg.Logger)
+			}
 		}
 		t.remount(c, in)
 		t.supervise(c, in)
 	})
 }
 
-// supervise lets a copy run, and returns when it has ended or been paused, or the agent stops.
+// supervise lets a copy run. For a machine, it returns when that has ended or been paused, or the agent stops.
 func (t *Table) supervise(c *Copy, in Instance) {
 	t.mu.Lock()
 	if !t.hasLocked(c) {
@@ -226,18 +242,22 @@ func (t *Table) supervise(c *Copy, in Instance) {
 	}
 	c.instance = in
 	t.starting--
-	c.measure()
+	c.measure(t.cfg.Histories)
 	if c.lease != nil && !t.closed {
 		t.work.Go(func() { t.enforceLease(c) })
 	}
 	t.mu.Unlock()
 	close(c.running)
 
-	in.WatchMemory(c.ctx)
+	m, ok := in.(Machine)
+	if !ok {
+		return
+	}
+	m.WatchMemory(c.ctx)
 	select {
-	case <-in.Done():
+	case <-m.Done():
 		if c.ctx.Err() == nil {
-			t.Fail(c, in.Cause())
+			t.Fail(c, m.Cause())
 		}
 	case <-c.ctx.Done():
 	}

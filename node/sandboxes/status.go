@@ -65,6 +65,8 @@ func (t *Table) freeForSuspendedMBLocked() int64 {
 type Status struct {
 	// Copies includes those that are Starting, but not the Frozen, which are paused.
 	Copies, Starting, Frozen uint32
+	// Isolates are among the Copies.
+	Isolates uint32
 	// Fingerprint is the sum of the copies' nodepb.Fingerprint.
 	Fingerprint uint64
 	// FreeMB is what new sandboxes may take. A suspended one may have IdleMB more.
@@ -80,6 +82,7 @@ func (t *Table) Status() Status {
 	defer t.mu.Unlock()
 	return Status{
 		Copies:      uint32(len(t.copies)),
+		Isolates:    t.isolates,
 		Starting:    t.starting,
 		Frozen:      uint32(len(t.frozen.byID)),
 		Fingerprint: t.fingerprint,
@@ -117,7 +120,9 @@ func (t *Table) Measure(s telemetry.Scrape) {
 			states["fenced"]++
 		}
 	}
+	isolates := t.isolates
 	t.mu.Unlock()
+	s.Gauge("skerry_node_isolates", "How many of the node's sandboxes are isolates.", float64(isolates))
 	for state, count := range states {
 		s.Gauge("skerry_node_sandboxes", "Sandboxes that the node holds, apart from its pool.",
 			float64(count), "state", state)

@@ -76,6 +76,7 @@ type Table struct {
 	closed      bool
 	copies      map[ID]*Copy
 	starting    uint32 // the copies that have no instance yet
+	isolates    uint32 // the copies that are no machines
 	fingerprint uint64 // the sum of the copies'
 	usedMB      int64  // the sum of the copies' countedMB
 	capacity    Capacity
@@ -187,6 +188,7 @@ func (t *Table) addLocked(place *nodepb.Place, term uint64, reserveMB int64) *Co
 	c := &Copy{
 		Place:     place,
 		History:   t.cfg.Histories.Open(place.SandboxId),
+		isIsolate: place.Spec().IsIsolate(),
 		running:   make(chan struct{}),
 		term:      term,
 		reserveMB: reserveMB,
@@ -202,6 +204,9 @@ func (t *Table) addLocked(place *nodepb.Place, term uint64, reserveMB int64) *Co
 	}
 	t.copies[c.ID()] = c
 	t.starting++
+	if c.isIsolate {
+		t.isolates++
+	}
 	t.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
 	t.bookLocked(c.countedMB)
 	return c
@@ -212,6 +217,9 @@ func (t *Table) hasLocked(c *Copy) bool { return t.copies[c.ID()] == c }
 // removeLocked replaces a copy with its tombstone, after which it cannot be reached.
 func (t *Table) removeLocked(c *Copy, tombstone Tombstone) {
 	delete(t.copies, c.ID())
+	if c.isIsolate {
+		t.isolates--
+	}
 	wasLast := t.cfg.Histories.Close(c.Place.SandboxId)
 	switch {
 	case tombstone.Paused:

@@ -57,7 +57,7 @@ func (s *Starter) Start(ctx context.Context, req sandboxes.StartRequest) (_ sand
 	return in, false, err
 }
 
-func (s *Starter) restoreTemplate(ctx context.Context, place *nodepb.Place) (sandboxes.Instance, error) {
+func (s *Starter) restoreTemplate(ctx context.Context, place *nodepb.Place) (sandboxes.Machine, error) {
 	var in *instance.Instance
 	var err error
 	if place.Built != nil {
@@ -74,7 +74,7 @@ func (s *Starter) restoreTemplate(ctx context.Context, place *nodepb.Place) (san
 // startSaved is for a resume, a rollback, a fork or a user's snapshot. life ends with the copy.
 func (s *Starter) startSaved(
 	life context.Context, req sandboxes.StartRequest,
-) (in sandboxes.Instance, reused bool, err error) {
+) (in sandboxes.Machine, reused bool, err error) {
 	ctx, cancel := context.WithTimeout(life, s.Timeout)
 	defer cancel()
 	in = req.Ready
@@ -92,7 +92,7 @@ func (s *Starter) startSaved(
 }
 
 // thaw reports whether a frozen sandbox runs again. If not, it is destroyed.
-func (s *Starter) thaw(ctx context.Context, in sandboxes.Instance, place *nodepb.Place) bool {
+func (s *Starter) thaw(ctx context.Context, in sandboxes.Machine, place *nodepb.Place) bool {
 	if err := in.Resume(ctx); err != nil {
 		s.Logger.Warn("thawing a sandbox; it is restored instead", "sandbox", place.SandboxId, "error", err)
 		in.Destroy()
@@ -102,19 +102,15 @@ func (s *Starter) thaw(ctx context.Context, in sandboxes.Instance, place *nodepb
 }
 
 // restoreStored also gives the place the snapshot's variables.
-func (s *Starter) restoreStored(ctx, life context.Context, req sandboxes.StartRequest) (sandboxes.Instance, error) {
+func (s *Starter) restoreStored(ctx, life context.Context, req sandboxes.StartRequest) (sandboxes.Machine, error) {
 	place := req.Place
 	snapshot, err := s.fetch(ctx, life, req)
 	if err != nil {
 		return nil, err
 	}
 	defer snapshot.Release()
-	env := map[string]string{}
-	maps.Copy(env, snapshot.Env)
-	maps.Copy(env, place.Env)
-	place.Env = env
-	if proto.Size(place) > guestpb.MaxIdentityBytes {
-		return nil, errors.New("envVars and those of the snapshot are too large together")
+	if err := inheritEnv(place, snapshot); err != nil {
+		return nil, err
 	}
 	done, err := s.makeRoomFor(ctx, place)
 	if err != nil {
@@ -122,24 +118,45 @@ func (s *Starter) restoreStored(ctx, life context.Context, req sandboxes.StartRe
 	}
 	defer done()
 
-	isResume := place.PausedEpoch != 0
 	purpose := instance.ForUser
-	if isResume {
+	if place.PausedEpoch != 0 {
 		purpose = instance.ForResume
 	}
 	in, err := s.Pool.RestoreSaved(ctx, snapshot.Snapshot, purpose)
 	if err != nil {
-		if ctx.Err() == nil && !s.IsFork(place.From.Id) {
-			s.Archive.Drop(place.From.Id) // the next try reads the store, and checks it
-		}
+		s.distrust(ctx, place.From)
 		return nil, err
 	}
-	if isResume {
+	continueLog(in, req, snapshot)
+	return in, nil
+}
+
+// inheritEnv adds a snapshot's variables to those of the place, which win.
+func inheritEnv(place *nodepb.Place, snapshot *cache.Pinned) error {
+	env := map[string]string{}
+	maps.Copy(env, snapshot.Env)
+	maps.Copy(env, place.Env)
+	place.Env = env
+	if proto.Size(place) > guestpb.MaxIdentityBytes {
+		return errors.New("envVars and those of the snapshot are too large together")
+	}
+	return nil
+}
+
+// distrust is for a snapshot that could not be restored. The next try reads the store, and checks it.
+func (s *Starter) distrust(ctx context.Context, from *nodepb.Saved) {
+	if ctx.Err() == nil && !s.IsFork(from.Id) {
+		s.Archive.Drop(from.Id)
+	}
+}
+
+// continueLog gives a restored instance the sandbox's egress log so far.
+func continueLog(in sandboxes.Instance, req sandboxes.StartRequest, snapshot *cache.Pinned) {
+	if isResume := req.Place.PausedEpoch != 0; isResume {
 		in.Egress().ContinueLog(snapshot.EgressLog)
 	} else {
 		in.Egress().ContinueLog(req.ReplacedLog())
 	}
-	return in, nil
 }
 
 // fetch returns the snapshot that a copy starts from, whose large layers may still be on their way.
@@ -179,7 +196,7 @@ func (s *Starter) makeRoomFor(ctx context.Context, place *nodepb.Place) (done fu
 }
 
 // reboot replaces an instance with a new kernel on its disk.
-func (s *Starter) reboot(ctx context.Context, old sandboxes.Instance) (sandboxes.Instance, error) {
+func (s *Starter) reboot(ctx context.Context, old sandboxes.Machine) (sandboxes.Machine, error) {
 	id := ids.Random()
 	defer s.Archive.Drop(id)
 	opts := instance.SaveOptions{SnapshotOptions: machine.SnapshotOptions{DiskOnly: true, Freeze: true}}
@@ -218,7 +235,7 @@ func (s *Starter) Survivor(found instance.Survivor) sandboxes.Survivor {
 type WarmPool struct{ *pool.Pool }
 
 // Take implements sandboxes.Pool.
-func (p WarmPool) Take(poolKey string) sandboxes.Instance {
+func (p WarmPool) Take(poolKey string) sandboxes.Machine {
 	if in := p.Pool.Take(poolKey); in != nil {
 		return in
 	}

@@ -31,3 +31,8 @@ func ParseIdentity(header string) (*Identity, error) {
 	id := &Identity{}
 	return id, proto.Unmarshal(data, id)
 }
+
+// SandboxEnv returns the variables that tell a sandbox's code where it runs.
+func SandboxEnv(sandboxID, templateID string) map[string]string {
+	return map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sandboxID, "E2B_TEMPLATE_ID": templateID}
+}

@@ -81,14 +81,7 @@ func (r *Runtime) hasLayers() bool { return r.programs[layersMarker] != "" }
 func (r *Runtime) Kept(dir string) (machine.Runtime, error) { return New(dir) }
 
 // Files implements machine.Runtime.
-func (r *Runtime) Files(dir string) (map[string][]string, error) {
-	entries, err := os.ReadDir(dir)
-	files := map[string][]string{}
-	for _, entry := range entries {
-		files[entry.Name()] = []string{filepath.Join(dir, entry.Name())}
-	}
-	return files, err
-}
+func (r *Runtime) Files(dir string) (map[string][]string, error) { return machine.PlainFiles(dir) }
 
 // Info implements machine.Runtime.
 func (r *Runtime) Info() machine.Info {

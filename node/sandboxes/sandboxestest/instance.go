@@ -17,9 +17,9 @@ import (
 	"skerry.dev/skerry/region/membership/lease"
 )
 
-// An Instance is a sandboxes.Instance that only records what is done to it. It cannot be saved.
+// An Instance is a sandboxes.Machine that only records what is done to it. It cannot be saved.
 type Instance struct {
-	sandboxes.Instance
+	machine
 
 	// Daemon answers calls to the guest. Without it, they fail.
 	Daemon                     func(*http.Request) (*http.Response, error)
@@ -30,10 +30,13 @@ type Instance struct {
 	end  sync.Once
 }
 
+// machine has the methods that are left out. Its name does not hide the method Machine.
+type machine = sandboxes.Machine
+
 // Crash ends the machine unasked.
 func (in *Instance) Crash() { in.end.Do(func() { close(in.done) }) }
 
-// Destroy implements sandboxes.Instance, as do the methods below.
+// Destroy implements sandboxes.Machine, as do the methods below.
 func (in *Instance) Destroy() {
 	in.Destroyed.Store(true)
 	in.Crash()

@@ -131,6 +131,6 @@ type emptyPool struct{}
 func (emptyPool) Stock() map[string]*nodepb.Stock {
 	return map[string]*nodepb.Stock{Template: {CostMb: CostMB}}
 }
-func (emptyPool) Take(string) sandboxes.Instance { return nil }
-func (emptyPool) MemoryMB() int64                { return 0 }
-func (emptyPool) SetBudget(int64)                {}
+func (emptyPool) Take(string) sandboxes.Machine { return nil }
+func (emptyPool) MemoryMB() int64               { return 0 }
+func (emptyPool) SetBudget(int64)               {}

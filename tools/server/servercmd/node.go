@@ -52,7 +52,7 @@ func shutdownCommand() *cobra.Command {
 		if !errors.Is(err, localsocket.ErrNobody) {
 			return err
 		}
-		if !instance.HasMachines(dir) {
+		if !instance.HasSandboxes(dir) {
 			return nil
 		}
 		return runAgent(cmd, args)
