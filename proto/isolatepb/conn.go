@@ -3,6 +3,7 @@ package isolatepb
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -17,8 +18,9 @@ const (
 	flushBytes = 256 << 10
 )
 
-// ErrTooLarge means that a message is over MaxMessageBytes. Nothing of it has been sent.
-var ErrTooLarge = errors.New("the message is over 40 MiB")
+// ErrUnsent means that a message is over MaxMessageBytes, or has a string that is not UTF-8. Nothing
+// of it has been sent, so the connection is still of use.
+var ErrUnsent = errors.New("the data cannot be passed between the isolate and its node")
 
 // A Conn carries messages, each after its length as a varint. One goroutine at a time may receive,
 // and any may send.
@@ -46,14 +48,14 @@ func (c *Conn) Receive(m proto.Message) error {
 func (c *Conn) Queue(m proto.Message) error {
 	size := proto.Size(m)
 	if size > MaxMessageBytes {
-		return ErrTooLarge
+		return fmt.Errorf("%w: it is over %d MiB", ErrUnsent, MaxMessageBytes>>20)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	out := protowire.AppendVarint(c.out, uint64(size))
 	out, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(out, m)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", ErrUnsent, err)
 	}
 	c.out = out
 	if len(c.out) < flushBytes {

@@ -1,11 +1,11 @@
 // Package isolatepb is the protocol between a node and the workers that run its isolates.
 package isolatepb
 
-import "time"
-
 const (
 	// Port is where a worker listens for its node.
 	Port = 49981
+	// Program is the worker program's path in its image.
+	Program = "/skerry-worker"
 
 	// PageBytes is the unit in which states are compared, sent and kept.
 	PageBytes = 4096
@@ -16,8 +16,10 @@ const (
 	// MaxFileBytes bounds the data of one FileRequest or FileResponse.
 	MaxFileBytes = 8 << 20
 
-	// ProgressInterval is how often a worker sends a Progress during a turn.
-	ProgressInterval = 250 * time.Millisecond
+	// WorkerMemoryMB is what a worker's machine may use. Like every limit it is a ceiling, not a reservation.
+	WorkerMemoryMB = 4096
+	// MaxTurns bounds the turns that a node runs in one worker at a time.
+	MaxTurns = 32
 )
 
 // MaxStateBytes bounds the state of a context that may allocate so much. A state also has the

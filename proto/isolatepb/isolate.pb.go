@@ -206,6 +206,7 @@ type NodeMessage struct {
 	//	*NodeMessage_EndOfPages
 	//	*NodeMessage_File
 	//	*NodeMessage_Interrupt
+	//	*NodeMessage_Ping
 	Kind          isNodeMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -293,6 +294,15 @@ func (x *NodeMessage) GetInterrupt() *Interrupt {
 	return nil
 }
 
+func (x *NodeMessage) GetPing() *Ping {
+	if x != nil {
+		if x, ok := x.Kind.(*NodeMessage_Ping); ok {
+			return x.Ping
+		}
+	}
+	return nil
+}
+
 type isNodeMessage_Kind interface {
 	isNodeMessage_Kind()
 }
@@ -315,7 +325,12 @@ type NodeMessage_File struct {
 }
 
 type NodeMessage_Interrupt struct {
+	// These are sent on a connection that has no turn, and are answered with an Ack.
 	Interrupt *Interrupt `protobuf:"bytes,5,opt,name=interrupt,proto3,oneof"`
+}
+
+type NodeMessage_Ping struct {
+	Ping *Ping `protobuf:"bytes,6,opt,name=ping,proto3,oneof"`
 }
 
 func (*NodeMessage_Start) isNodeMessage_Kind() {}
@@ -328,6 +343,8 @@ func (*NodeMessage_File) isNodeMessage_Kind() {}
 
 func (*NodeMessage_Interrupt) isNodeMessage_Kind() {}
 
+func (*NodeMessage_Ping) isNodeMessage_Kind() {}
+
 // WorkerMessage is all that a worker sends. None of it is to be trusted.
 type WorkerMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -337,7 +354,7 @@ type WorkerMessage struct {
 	//	*WorkerMessage_File
 	//	*WorkerMessage_NeedPages
 	//	*WorkerMessage_Pages
-	//	*WorkerMessage_Progress
+	//	*WorkerMessage_Ack
 	//	*WorkerMessage_End
 	//	*WorkerMessage_Failure
 	Kind          isWorkerMessage_Kind `protobuf_oneof:"kind"`
@@ -418,10 +435,10 @@ func (x *WorkerMessage) GetPages() *Pages {
 	return nil
 }
 
-func (x *WorkerMessage) GetProgress() *Progress {
+func (x *WorkerMessage) GetAck() *Ack {
 	if x != nil {
-		if x, ok := x.Kind.(*WorkerMessage_Progress); ok {
-			return x.Progress
+		if x, ok := x.Kind.(*WorkerMessage_Ack); ok {
+			return x.Ack
 		}
 	}
 	return nil
@@ -466,8 +483,8 @@ type WorkerMessage_Pages struct {
 	Pages *Pages `protobuf:"bytes,4,opt,name=pages,proto3,oneof"`
 }
 
-type WorkerMessage_Progress struct {
-	Progress *Progress `protobuf:"bytes,5,opt,name=progress,proto3,oneof"`
+type WorkerMessage_Ack struct {
+	Ack *Ack `protobuf:"bytes,5,opt,name=ack,proto3,oneof"`
 }
 
 type WorkerMessage_End struct {
@@ -487,7 +504,7 @@ func (*WorkerMessage_NeedPages) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_Pages) isWorkerMessage_Kind() {}
 
-func (*WorkerMessage_Progress) isWorkerMessage_Kind() {}
+func (*WorkerMessage_Ack) isWorkerMessage_Kind() {}
 
 func (*WorkerMessage_End) isWorkerMessage_Kind() {}
 
@@ -656,7 +673,7 @@ func (x *Turn) GetAllPages() bool {
 
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For how long this turn may run. Time in which it waits for the worker or the node does not count.
+	// For how long this turn may run. Time in which it waits for a slow client does not count.
 	RunNanos int64 `protobuf:"varint,1,opt,name=run_nanos,json=runNanos,proto3" json:"run_nanos,omitempty"`
 	// How much the context may allocate.
 	MemoryBytes   int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
@@ -2271,7 +2288,9 @@ func (*NeedPages) Descriptor() ([]byte, []int) {
 }
 
 type EndOfPages struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node could not read them all, so the turn has to fail.
+	Incomplete    bool `protobuf:"varint,1,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2306,9 +2325,19 @@ func (*EndOfPages) Descriptor() ([]byte, []int) {
 	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{27}
 }
 
-// Interrupt asks for the turn to end now. It is ignored if the turn has ended.
+func (x *EndOfPages) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
+// Interrupt asks for a turn to end now. It is ignored unless that turn is running.
 type Interrupt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the turn's Start.
+	ToState       uint64 `protobuf:"varint,1,opt,name=to_state,json=toState,proto3" json:"to_state,omitempty"`
+	Stop          Stop   `protobuf:"varint,2,opt,name=stop,proto3,enum=skerry.isolate.v1.Stop" json:"stop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2343,30 +2372,42 @@ func (*Interrupt) Descriptor() ([]byte, []int) {
 	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{28}
 }
 
-// Progress is sent at intervals during a turn.
-type Progress struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	RanNanos int64                  `protobuf:"varint,1,opt,name=ran_nanos,json=ranNanos,proto3" json:"ran_nanos,omitempty"`
-	// For how long the engine has run since it last asked whether to stop. Zero if it never asks.
-	UncheckedNanos int64 `protobuf:"varint,2,opt,name=unchecked_nanos,json=uncheckedNanos,proto3" json:"unchecked_nanos,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+func (x *Interrupt) GetToState() uint64 {
+	if x != nil {
+		return x.ToState
+	}
+	return 0
 }
 
-func (x *Progress) Reset() {
-	*x = Progress{}
+func (x *Interrupt) GetStop() Stop {
+	if x != nil {
+		return x.Stop
+	}
+	return Stop_STOP_NONE
+}
+
+type Ping struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// First run a cell in each engine, so that no user's cell pays for being the first.
+	WarmUp        bool `protobuf:"varint,1,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ping) Reset() {
+	*x = Ping{}
 	mi := &file_isolatepb_isolate_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Progress) String() string {
+func (x *Ping) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Progress) ProtoMessage() {}
+func (*Ping) ProtoMessage() {}
 
-func (x *Progress) ProtoReflect() protoreflect.Message {
+func (x *Ping) ProtoReflect() protoreflect.Message {
 	mi := &file_isolatepb_isolate_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2378,23 +2419,52 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
-func (*Progress) Descriptor() ([]byte, []int) {
+// Deprecated: Use Ping.ProtoReflect.Descriptor instead.
+func (*Ping) Descriptor() ([]byte, []int) {
 	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{29}
 }
 
-func (x *Progress) GetRanNanos() int64 {
+func (x *Ping) GetWarmUp() bool {
 	if x != nil {
-		return x.RanNanos
+		return x.WarmUp
 	}
-	return 0
+	return false
 }
 
-func (x *Progress) GetUncheckedNanos() int64 {
+type Ack struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ack) Reset() {
+	*x = Ack{}
+	mi := &file_isolatepb_isolate_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ack) ProtoMessage() {}
+
+func (x *Ack) ProtoReflect() protoreflect.Message {
+	mi := &file_isolatepb_isolate_proto_msgTypes[30]
 	if x != nil {
-		return x.UncheckedNanos
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
 	}
-	return 0
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ack.ProtoReflect.Descriptor instead.
+func (*Ack) Descriptor() ([]byte, []int) {
+	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{30}
 }
 
 // Waiting is what a context waits for after a turn, beside its calls.
@@ -2408,7 +2478,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_isolatepb_isolate_proto_msgTypes[30]
+	mi := &file_isolatepb_isolate_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2490,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_isolatepb_isolate_proto_msgTypes[30]
+	mi := &file_isolatepb_isolate_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2503,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{30}
+	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Waiting) GetTimerNanos() int64 {
@@ -2459,7 +2529,7 @@ type TurnEnd struct {
 
 func (x *TurnEnd) Reset() {
 	*x = TurnEnd{}
-	mi := &file_isolatepb_isolate_proto_msgTypes[31]
+	mi := &file_isolatepb_isolate_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2471,7 +2541,7 @@ func (x *TurnEnd) String() string {
 func (*TurnEnd) ProtoMessage() {}
 
 func (x *TurnEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_isolatepb_isolate_proto_msgTypes[31]
+	mi := &file_isolatepb_isolate_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2484,7 +2554,7 @@ func (x *TurnEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnEnd.ProtoReflect.Descriptor instead.
 func (*TurnEnd) Descriptor() ([]byte, []int) {
-	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{31}
+	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TurnEnd) GetStateBytes() int64 {
@@ -2535,7 +2605,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_isolatepb_isolate_proto_msgTypes[32]
+	mi := &file_isolatepb_isolate_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2617,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_isolatepb_isolate_proto_msgTypes[32]
+	mi := &file_isolatepb_isolate_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2630,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{32}
+	return file_isolatepb_isolate_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Failure) GetError() *CellError {
@@ -2588,22 +2658,23 @@ var File_isolatepb_isolate_proto protoreflect.FileDescriptor
 
 const file_isolatepb_isolate_proto_rawDesc = "" +
 	"\n" +
-	"\x17isolatepb/isolate.proto\x12\x11skerry.isolate.v1\"\xb1\x02\n" +
+	"\x17isolatepb/isolate.proto\x12\x11skerry.isolate.v1\"\xe0\x02\n" +
 	"\vNodeMessage\x120\n" +
 	"\x05start\x18\x01 \x01(\v2\x18.skerry.isolate.v1.StartH\x00R\x05start\x120\n" +
 	"\x05pages\x18\x02 \x01(\v2\x18.skerry.isolate.v1.PagesH\x00R\x05pages\x12A\n" +
 	"\fend_of_pages\x18\x03 \x01(\v2\x1d.skerry.isolate.v1.EndOfPagesH\x00R\n" +
 	"endOfPages\x125\n" +
 	"\x04file\x18\x04 \x01(\v2\x1f.skerry.isolate.v1.FileResponseH\x00R\x04file\x12<\n" +
-	"\tinterrupt\x18\x05 \x01(\v2\x1c.skerry.isolate.v1.InterruptH\x00R\tinterruptB\x06\n" +
-	"\x04kind\"\x96\x03\n" +
+	"\tinterrupt\x18\x05 \x01(\v2\x1c.skerry.isolate.v1.InterruptH\x00R\tinterrupt\x12-\n" +
+	"\x04ping\x18\x06 \x01(\v2\x17.skerry.isolate.v1.PingH\x00R\x04pingB\x06\n" +
+	"\x04kind\"\x87\x03\n" +
 	"\rWorkerMessage\x123\n" +
 	"\x06effect\x18\x01 \x01(\v2\x19.skerry.isolate.v1.EffectH\x00R\x06effect\x124\n" +
 	"\x04file\x18\x02 \x01(\v2\x1e.skerry.isolate.v1.FileRequestH\x00R\x04file\x12=\n" +
 	"\n" +
 	"need_pages\x18\x03 \x01(\v2\x1c.skerry.isolate.v1.NeedPagesH\x00R\tneedPages\x120\n" +
-	"\x05pages\x18\x04 \x01(\v2\x18.skerry.isolate.v1.PagesH\x00R\x05pages\x129\n" +
-	"\bprogress\x18\x05 \x01(\v2\x1b.skerry.isolate.v1.ProgressH\x00R\bprogress\x12.\n" +
+	"\x05pages\x18\x04 \x01(\v2\x18.skerry.isolate.v1.PagesH\x00R\x05pages\x12*\n" +
+	"\x03ack\x18\x05 \x01(\v2\x16.skerry.isolate.v1.AckH\x00R\x03ack\x12.\n" +
 	"\x03end\x18\x06 \x01(\v2\x1a.skerry.isolate.v1.TurnEndH\x00R\x03end\x126\n" +
 	"\afailure\x18\a \x01(\v2\x1a.skerry.isolate.v1.FailureH\x00R\afailureB\x06\n" +
 	"\x04kind\"\xf7\x01\n" +
@@ -2755,13 +2826,18 @@ const file_isolatepb_isolate_proto_rawDesc = "" +
 	"\x05Pages\x12\x18\n" +
 	"\anumbers\x18\x01 \x03(\rR\anumbers\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\v\n" +
-	"\tNeedPages\"\f\n" +
+	"\tNeedPages\",\n" +
 	"\n" +
-	"EndOfPages\"\v\n" +
-	"\tInterrupt\"P\n" +
-	"\bProgress\x12\x1b\n" +
-	"\tran_nanos\x18\x01 \x01(\x03R\branNanos\x12'\n" +
-	"\x0funchecked_nanos\x18\x02 \x01(\x03R\x0euncheckedNanos\"?\n" +
+	"EndOfPages\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x01 \x01(\bR\n" +
+	"incomplete\"S\n" +
+	"\tInterrupt\x12\x19\n" +
+	"\bto_state\x18\x01 \x01(\x04R\atoState\x12+\n" +
+	"\x04stop\x18\x02 \x01(\x0e2\x17.skerry.isolate.v1.StopR\x04stop\"\x1f\n" +
+	"\x04Ping\x12\x17\n" +
+	"\awarm_up\x18\x01 \x01(\bR\x06warmUp\"\x05\n" +
+	"\x03Ack\"?\n" +
 	"\aWaiting\x12$\n" +
 	"\vtimer_nanos\x18\x01 \x01(\x03H\x00R\n" +
 	"timerNanos\x88\x01\x01B\x0e\n" +
@@ -2799,7 +2875,7 @@ func file_isolatepb_isolate_proto_rawDescGZIP() []byte {
 }
 
 var file_isolatepb_isolate_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_isolatepb_isolate_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_isolatepb_isolate_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_isolatepb_isolate_proto_goTypes = []any{
 	(Engine)(0),           // 0: skerry.isolate.v1.Engine
 	(Stop)(0),             // 1: skerry.isolate.v1.Stop
@@ -2833,13 +2909,14 @@ var file_isolatepb_isolate_proto_goTypes = []any{
 	(*NeedPages)(nil),     // 29: skerry.isolate.v1.NeedPages
 	(*EndOfPages)(nil),    // 30: skerry.isolate.v1.EndOfPages
 	(*Interrupt)(nil),     // 31: skerry.isolate.v1.Interrupt
-	(*Progress)(nil),      // 32: skerry.isolate.v1.Progress
-	(*Waiting)(nil),       // 33: skerry.isolate.v1.Waiting
-	(*TurnEnd)(nil),       // 34: skerry.isolate.v1.TurnEnd
-	(*Failure)(nil),       // 35: skerry.isolate.v1.Failure
-	nil,                   // 36: skerry.isolate.v1.Cell.SandboxEnvEntry
-	nil,                   // 37: skerry.isolate.v1.Cell.EnvEntry
-	nil,                   // 38: skerry.isolate.v1.Result.FormatsEntry
+	(*Ping)(nil),          // 32: skerry.isolate.v1.Ping
+	(*Ack)(nil),           // 33: skerry.isolate.v1.Ack
+	(*Waiting)(nil),       // 34: skerry.isolate.v1.Waiting
+	(*TurnEnd)(nil),       // 35: skerry.isolate.v1.TurnEnd
+	(*Failure)(nil),       // 36: skerry.isolate.v1.Failure
+	nil,                   // 37: skerry.isolate.v1.Cell.SandboxEnvEntry
+	nil,                   // 38: skerry.isolate.v1.Cell.EnvEntry
+	nil,                   // 39: skerry.isolate.v1.Result.FormatsEntry
 }
 var file_isolatepb_isolate_proto_depIdxs = []int32{
 	5,  // 0: skerry.isolate.v1.NodeMessage.start:type_name -> skerry.isolate.v1.Start
@@ -2847,49 +2924,51 @@ var file_isolatepb_isolate_proto_depIdxs = []int32{
 	30, // 2: skerry.isolate.v1.NodeMessage.end_of_pages:type_name -> skerry.isolate.v1.EndOfPages
 	26, // 3: skerry.isolate.v1.NodeMessage.file:type_name -> skerry.isolate.v1.FileResponse
 	31, // 4: skerry.isolate.v1.NodeMessage.interrupt:type_name -> skerry.isolate.v1.Interrupt
-	18, // 5: skerry.isolate.v1.WorkerMessage.effect:type_name -> skerry.isolate.v1.Effect
-	25, // 6: skerry.isolate.v1.WorkerMessage.file:type_name -> skerry.isolate.v1.FileRequest
-	29, // 7: skerry.isolate.v1.WorkerMessage.need_pages:type_name -> skerry.isolate.v1.NeedPages
-	28, // 8: skerry.isolate.v1.WorkerMessage.pages:type_name -> skerry.isolate.v1.Pages
-	32, // 9: skerry.isolate.v1.WorkerMessage.progress:type_name -> skerry.isolate.v1.Progress
-	34, // 10: skerry.isolate.v1.WorkerMessage.end:type_name -> skerry.isolate.v1.TurnEnd
-	35, // 11: skerry.isolate.v1.WorkerMessage.failure:type_name -> skerry.isolate.v1.Failure
-	6,  // 12: skerry.isolate.v1.Start.turn:type_name -> skerry.isolate.v1.Turn
-	0,  // 13: skerry.isolate.v1.Start.engine:type_name -> skerry.isolate.v1.Engine
-	8,  // 14: skerry.isolate.v1.Turn.events:type_name -> skerry.isolate.v1.Event
-	7,  // 15: skerry.isolate.v1.Turn.limits:type_name -> skerry.isolate.v1.Limits
-	9,  // 16: skerry.isolate.v1.Event.cell:type_name -> skerry.isolate.v1.Cell
-	12, // 17: skerry.isolate.v1.Event.tool_result:type_name -> skerry.isolate.v1.ToolResult
-	14, // 18: skerry.isolate.v1.Event.fetch_result:type_name -> skerry.isolate.v1.FetchResult
-	15, // 19: skerry.isolate.v1.Event.timer_due:type_name -> skerry.isolate.v1.TimerDue
-	16, // 20: skerry.isolate.v1.Event.cancel_cell:type_name -> skerry.isolate.v1.CancelCell
-	17, // 21: skerry.isolate.v1.Event.new_copy:type_name -> skerry.isolate.v1.NewCopy
-	36, // 22: skerry.isolate.v1.Cell.sandbox_env:type_name -> skerry.isolate.v1.Cell.SandboxEnvEntry
-	37, // 23: skerry.isolate.v1.Cell.env:type_name -> skerry.isolate.v1.Cell.EnvEntry
-	10, // 24: skerry.isolate.v1.Cell.tools:type_name -> skerry.isolate.v1.Tool
-	11, // 25: skerry.isolate.v1.ToolResult.error:type_name -> skerry.isolate.v1.Exception
-	11, // 26: skerry.isolate.v1.FetchResult.error:type_name -> skerry.isolate.v1.Exception
-	13, // 27: skerry.isolate.v1.FetchResult.headers:type_name -> skerry.isolate.v1.Header
-	19, // 28: skerry.isolate.v1.Effect.result:type_name -> skerry.isolate.v1.Result
-	20, // 29: skerry.isolate.v1.Effect.error:type_name -> skerry.isolate.v1.CellError
-	21, // 30: skerry.isolate.v1.Effect.cell_end:type_name -> skerry.isolate.v1.CellEnd
-	22, // 31: skerry.isolate.v1.Effect.tool_call:type_name -> skerry.isolate.v1.ToolCall
-	23, // 32: skerry.isolate.v1.Effect.fetch:type_name -> skerry.isolate.v1.Fetch
-	24, // 33: skerry.isolate.v1.Effect.abort_fetch:type_name -> skerry.isolate.v1.AbortFetch
-	38, // 34: skerry.isolate.v1.Result.formats:type_name -> skerry.isolate.v1.Result.FormatsEntry
-	13, // 35: skerry.isolate.v1.Fetch.headers:type_name -> skerry.isolate.v1.Header
-	2,  // 36: skerry.isolate.v1.FileRequest.op:type_name -> skerry.isolate.v1.FileRequest.Op
-	11, // 37: skerry.isolate.v1.FileResponse.error:type_name -> skerry.isolate.v1.Exception
-	27, // 38: skerry.isolate.v1.FileResponse.entries:type_name -> skerry.isolate.v1.FileEntry
-	33, // 39: skerry.isolate.v1.TurnEnd.waiting:type_name -> skerry.isolate.v1.Waiting
-	1,  // 40: skerry.isolate.v1.TurnEnd.stop:type_name -> skerry.isolate.v1.Stop
-	20, // 41: skerry.isolate.v1.Failure.error:type_name -> skerry.isolate.v1.CellError
-	1,  // 42: skerry.isolate.v1.Failure.stop:type_name -> skerry.isolate.v1.Stop
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	32, // 5: skerry.isolate.v1.NodeMessage.ping:type_name -> skerry.isolate.v1.Ping
+	18, // 6: skerry.isolate.v1.WorkerMessage.effect:type_name -> skerry.isolate.v1.Effect
+	25, // 7: skerry.isolate.v1.WorkerMessage.file:type_name -> skerry.isolate.v1.FileRequest
+	29, // 8: skerry.isolate.v1.WorkerMessage.need_pages:type_name -> skerry.isolate.v1.NeedPages
+	28, // 9: skerry.isolate.v1.WorkerMessage.pages:type_name -> skerry.isolate.v1.Pages
+	33, // 10: skerry.isolate.v1.WorkerMessage.ack:type_name -> skerry.isolate.v1.Ack
+	35, // 11: skerry.isolate.v1.WorkerMessage.end:type_name -> skerry.isolate.v1.TurnEnd
+	36, // 12: skerry.isolate.v1.WorkerMessage.failure:type_name -> skerry.isolate.v1.Failure
+	6,  // 13: skerry.isolate.v1.Start.turn:type_name -> skerry.isolate.v1.Turn
+	0,  // 14: skerry.isolate.v1.Start.engine:type_name -> skerry.isolate.v1.Engine
+	8,  // 15: skerry.isolate.v1.Turn.events:type_name -> skerry.isolate.v1.Event
+	7,  // 16: skerry.isolate.v1.Turn.limits:type_name -> skerry.isolate.v1.Limits
+	9,  // 17: skerry.isolate.v1.Event.cell:type_name -> skerry.isolate.v1.Cell
+	12, // 18: skerry.isolate.v1.Event.tool_result:type_name -> skerry.isolate.v1.ToolResult
+	14, // 19: skerry.isolate.v1.Event.fetch_result:type_name -> skerry.isolate.v1.FetchResult
+	15, // 20: skerry.isolate.v1.Event.timer_due:type_name -> skerry.isolate.v1.TimerDue
+	16, // 21: skerry.isolate.v1.Event.cancel_cell:type_name -> skerry.isolate.v1.CancelCell
+	17, // 22: skerry.isolate.v1.Event.new_copy:type_name -> skerry.isolate.v1.NewCopy
+	37, // 23: skerry.isolate.v1.Cell.sandbox_env:type_name -> skerry.isolate.v1.Cell.SandboxEnvEntry
+	38, // 24: skerry.isolate.v1.Cell.env:type_name -> skerry.isolate.v1.Cell.EnvEntry
+	10, // 25: skerry.isolate.v1.Cell.tools:type_name -> skerry.isolate.v1.Tool
+	11, // 26: skerry.isolate.v1.ToolResult.error:type_name -> skerry.isolate.v1.Exception
+	11, // 27: skerry.isolate.v1.FetchResult.error:type_name -> skerry.isolate.v1.Exception
+	13, // 28: skerry.isolate.v1.FetchResult.headers:type_name -> skerry.isolate.v1.Header
+	19, // 29: skerry.isolate.v1.Effect.result:type_name -> skerry.isolate.v1.Result
+	20, // 30: skerry.isolate.v1.Effect.error:type_name -> skerry.isolate.v1.CellError
+	21, // 31: skerry.isolate.v1.Effect.cell_end:type_name -> skerry.isolate.v1.CellEnd
+	22, // 32: skerry.isolate.v1.Effect.tool_call:type_name -> skerry.isolate.v1.ToolCall
+	23, // 33: skerry.isolate.v1.Effect.fetch:type_name -> skerry.isolate.v1.Fetch
+	24, // 34: skerry.isolate.v1.Effect.abort_fetch:type_name -> skerry.isolate.v1.AbortFetch
+	39, // 35: skerry.isolate.v1.Result.formats:type_name -> skerry.isolate.v1.Result.FormatsEntry
+	13, // 36: skerry.isolate.v1.Fetch.headers:type_name -> skerry.isolate.v1.Header
+	2,  // 37: skerry.isolate.v1.FileRequest.op:type_name -> skerry.isolate.v1.FileRequest.Op
+	11, // 38: skerry.isolate.v1.FileResponse.error:type_name -> skerry.isolate.v1.Exception
+	27, // 39: skerry.isolate.v1.FileResponse.entries:type_name -> skerry.isolate.v1.FileEntry
+	1,  // 40: skerry.isolate.v1.Interrupt.stop:type_name -> skerry.isolate.v1.Stop
+	34, // 41: skerry.isolate.v1.TurnEnd.waiting:type_name -> skerry.isolate.v1.Waiting
+	1,  // 42: skerry.isolate.v1.TurnEnd.stop:type_name -> skerry.isolate.v1.Stop
+	20, // 43: skerry.isolate.v1.Failure.error:type_name -> skerry.isolate.v1.CellError
+	1,  // 44: skerry.isolate.v1.Failure.stop:type_name -> skerry.isolate.v1.Stop
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_isolatepb_isolate_proto_init() }
@@ -2903,13 +2982,14 @@ func file_isolatepb_isolate_proto_init() {
 		(*NodeMessage_EndOfPages)(nil),
 		(*NodeMessage_File)(nil),
 		(*NodeMessage_Interrupt)(nil),
+		(*NodeMessage_Ping)(nil),
 	}
 	file_isolatepb_isolate_proto_msgTypes[1].OneofWrappers = []any{
 		(*WorkerMessage_Effect)(nil),
 		(*WorkerMessage_File)(nil),
 		(*WorkerMessage_NeedPages)(nil),
 		(*WorkerMessage_Pages)(nil),
-		(*WorkerMessage_Progress)(nil),
+		(*WorkerMessage_Ack)(nil),
 		(*WorkerMessage_End)(nil),
 		(*WorkerMessage_Failure)(nil),
 	}
@@ -2931,14 +3011,14 @@ func file_isolatepb_isolate_proto_init() {
 		(*Effect_Fetch)(nil),
 		(*Effect_AbortFetch)(nil),
 	}
-	file_isolatepb_isolate_proto_msgTypes[30].OneofWrappers = []any{}
+	file_isolatepb_isolate_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isolatepb_isolate_proto_rawDesc), len(file_isolatepb_isolate_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

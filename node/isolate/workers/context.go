@@ -1,8 +1,11 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 
 	"skerry.dev/skerry/proto/isolatepb"
 )
@@ -52,7 +55,13 @@ type Host interface {
 type Context struct {
 	pool *Pool
 	spec Spec
+
+	worker *worker // that of its last turn, or nil
+	state  uint64  // the name by which that one knows its saved state
 }
+
+// attempts is how often a turn that has had no effect is tried. It may itself be what ends its workers.
+const attempts = 3
 
 // NewContext returns a context that no worker has loaded. It does no work.
 func (p *Pool) NewContext(spec Spec) *Context { return &Context{pool: p, spec: spec} }
@@ -63,10 +72,71 @@ func (p *Pool) NewContext(spec Spec) *Context { return &Context{pool: p, spec: s
 //
 // When ctx ends, the turn is interrupted, and Run still waits for its end. Run returns ctx's error
 // only if the turn has had no effect.
-func (c *Context) Run(_ context.Context, _ *isolatepb.Turn, _ Host) (*isolatepb.TurnEnd, error) {
-	return nil, ErrNoWorker
+func (c *Context) Run(ctx context.Context, work *isolatepb.Turn, host Host) (*isolatepb.TurnEnd, error) {
+	if c.spec.Tenant == "" {
+		return nil, fmt.Errorf("%w: it belongs to no tenant", ErrNoWorker)
+	}
+	for attempt := 1; ; attempt++ {
+		t := &turn{host: host, work: work, grace: c.pool.cfg.Bounds.Grace}
+		end, err := c.try(ctx, t)
+		if !errors.Is(err, ErrLost) || t.hadEffect || attempt == attempts {
+			return end, err
+		}
+		c.pool.counts.retries.Add(1)
+	}
+}
+
+func (c *Context) try(ctx context.Context, t *turn) (*isolatepb.TurnEnd, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	bytes := isolatepb.MaxStateBytes(t.work.GetLimits().GetMemoryBytes())
+	at, err := c.pool.admit(ctx, owner{c.spec.Tenant, c.spec.Image}, c.worker, bytes)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	defer c.pool.release(at, bytes)
+	t.worker = at.worker
+	select {
+	case <-t.worker.started:
+	case <-t.worker.life.Done():
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if !t.worker.hasStarted() {
+		return nil, fmt.Errorf("%w: %w", ErrNoWorker, t.worker.ending().err)
+	}
+
+	if t.worker != c.worker {
+		c.Forget()
+	}
+	t.start = &isolatepb.Start{
+		Turn:       t.work,
+		Engine:     c.spec.Engine,
+		FromState:  c.state,
+		ToState:    rand.Uint64(),
+		StateBytes: t.host.StateBytes(),
+		HasPages:   c.worker == nil && t.host.StateBytes() > 0,
+	}
+	c.pool.counts.turns.Add(1)
+	end, err := t.run(ctx)
+	if t.sentPages {
+		c.pool.counts.loads.Add(1)
+	}
+	c.worker = t.worker
+	c.state = t.start.ToState
+	if err != nil {
+		c.Forget()
+	}
+	return end, err
 }
 
 // Forget lets the worker unload the context. Call it when the context ends, and when its saved state
 // is not what the last turn left. The context can still be run.
-func (c *Context) Forget() {}
+func (c *Context) Forget() {
+	if c.worker != nil {
+		c.worker.forget(c.state)
+	}
+	c.worker = nil
+	c.state = 0
+}

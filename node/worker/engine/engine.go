@@ -47,7 +47,7 @@ type Host interface {
 	// File asks the node, and waits for the answer.
 	File(request *isolatepb.FileRequest) *isolatepb.FileResponse
 	// Check says whether the engine has to stop, and why. An engine that runs in this process calls it every
-	// millisecond or so. It is cheap, but may block to let other contexts run.
+	// millisecond or so. It is cheap.
 	Check() isolatepb.Stop
 	// Stopped is closed once Check would say to stop. It is for an engine that waits for a process.
 	Stopped() <-chan struct{}

@@ -151,6 +151,15 @@ var nodeRules = slices.Concat(layers("node", nodeLayers), []rule{
 		why:    "snapshots keep old daemons running, so the host may rely only on what proto and link define",
 	},
 	{
+		from: anything, exceptFrom: "node/worker/... node/isolate/workers/workerstest tools/test/...",
+		never: "node/worker/...",
+		why:   "engines and compilers run only inside a worker's machine, never in the node's agent",
+	},
+	{
+		from: "node/worker/...", never: "node/... region/...", except: "node/worker/...",
+		why: "snapshots keep old workers running, so they share only proto with the host",
+	},
+	{
 		from: "node/sandboxes node/jobs node/proxy", never: nodeSnapshots,
 		why: "epochs, leases and repeats are tested with no machine and no store",
 	},
@@ -159,8 +168,9 @@ var nodeRules = slices.Concat(layers("node", nodeLayers), []rule{
 var toolRules = []rule{
 	{
 		from: anything, exceptFrom: "tools/test/...",
-		never: "tools/test/... node/sandboxes/sandboxestest scheduler/state/statetest gateway/router/routertest",
-		why:   "shipped code must not bring test rigs into the binary",
+		never: "tools/test/... node/sandboxes/sandboxestest scheduler/state/statetest gateway/router/routertest " +
+			"node/worker/engine/enginetest node/isolate/workers/workerstest",
+		why: "shipped code must not bring test rigs into the binary",
 	},
 	{
 		from: "tools/cli/...", never: roles + " region/... proto/stored/... tools/server/... tools/ops/...",

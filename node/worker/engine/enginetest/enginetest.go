@@ -5,13 +5,14 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"skerry.dev/skerry/tools/test/need"
 )
 
 // Dir returns the folder with the engines' files. Under -short it skips the test.
 func Dir(t testing.TB) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("NOT run under -short, since it needs `make engines`")
+	}
 	root, err := os.Getwd()
 	if err != nil {
 		t.Fatal(err)
@@ -22,6 +23,8 @@ func Dir(t testing.TB) string {
 		}
 	}
 	dir := filepath.Join(root, ".tools", "engines")
-	need.Built(t, dir, "engines")
+	if _, err := os.Stat(dir); err != nil {
+		t.Fatalf("this test needs `make engines`; -short leaves it out: %v", err)
+	}
 	return dir
 }

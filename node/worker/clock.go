@@ -1,0 +1,70 @@
+package worker
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"skerry.dev/skerry/proto/isolatepb"
+)
+
+// A clock measures how long a turn has run, and says when it has to stop. Only stop may be called
+// from another goroutine than the turn's.
+type clock struct {
+	limit time.Duration
+	since time.Time // moved forward by the time that does not count
+
+	reason  atomic.Int32 // an isolatepb.Stop; the first stands
+	stopped chan struct{}
+	once    sync.Once
+	alarm   *time.Timer // only for an engine that waits on stopped, since a timer costs a system call
+}
+
+func newClock(limit time.Duration) *clock {
+	return &clock{limit: limit, since: time.Now(), stopped: make(chan struct{})}
+}
+
+func (c *clock) stop(reason isolatepb.Stop) {
+	c.once.Do(func() {
+		c.reason.Store(int32(reason))
+		close(c.stopped)
+	})
+}
+
+func (c *clock) ran() time.Duration { return time.Since(c.since) }
+
+// Check implements engine.Host.
+func (c *clock) Check() isolatepb.Stop {
+	if c.ran() >= c.limit {
+		c.stop(isolatepb.Stop_STOP_TIME_LIMIT)
+	}
+	return isolatepb.Stop(c.reason.Load())
+}
+
+// Stopped implements engine.Host.
+func (c *clock) Stopped() <-chan struct{} {
+	if c.alarm == nil {
+		c.alarm = time.AfterFunc(c.Remaining(), func() { c.stop(isolatepb.Stop_STOP_TIME_LIMIT) })
+	}
+	return c.stopped
+}
+
+// Remaining implements engine.Host.
+func (c *clock) Remaining() time.Duration { return max(0, c.limit-c.ran()) }
+
+// pause stops the clock while wait runs.
+func (c *clock) pause(wait func()) {
+	began := time.Now()
+	c.silence()
+	wait()
+	c.since = c.since.Add(time.Since(began))
+	if c.alarm != nil {
+		c.alarm.Reset(c.Remaining())
+	}
+}
+
+func (c *clock) silence() {
+	if c.alarm != nil {
+		c.alarm.Stop()
+	}
+}

@@ -1,0 +1,144 @@
+package slots
+
+import (
+	"bytes"
+	"errors"
+	"hash/maphash"
+	"sync"
+
+	"skerry.dev/skerry/node/worker/engine"
+	"skerry.dev/skerry/proto/isolatepb"
+)
+
+const pageBytes = isolatepb.PageBytes
+
+var (
+	zeroPage [pageBytes]byte
+	seed     = maphash.MakeSeed()
+)
+
+// batches spares each turn the page faults of a new buffer, which are slow under gVisor.
+var batches = sync.Pool{New: func() any { return &isolatepb.Pages{} }}
+
+func empty(batch *isolatepb.Pages) {
+	batch.Numbers = batch.Numbers[:0]
+	batch.Data = batch.Data[:0]
+}
+
+// A digest stands for the saved contents of a page, of which a copy would double a context's memory.
+type digest uint64
+
+// asFresh is the digest of a page that has never been saved.
+const asFresh digest = 0
+
+func digestOf(page []byte) digest { return digest(max(1, maphash.Bytes(seed, page))) }
+
+// A Slot is an engine's slot, which knows what the node has saved of the context in it.
+type Slot struct {
+	inner engine.Slot
+	fresh []byte
+	saved []digest // by page
+}
+
+// Load replaces the context with a saved one of size bytes, or with a fresh one if that is zero.
+// read passes the saved pages to its argument.
+func (s *Slot) Load(size int, read func(put func(*isolatepb.Pages) error) error) error {
+	if size == 0 {
+		size = len(s.fresh)
+	}
+	s.saved = s.saved[:0]
+	s.resize(size)
+	return s.inner.Load(size, func(state []byte) error {
+		clear(state[copy(state, s.fresh):])
+		return read(func(pages *isolatepb.Pages) error { return s.put(state, pages) })
+	})
+}
+
+func (s *Slot) put(state []byte, pages *isolatepb.Pages) error {
+	if len(pages.Data) != len(pages.Numbers)*pageBytes {
+		return errors.New("the saved state has a page of the wrong size")
+	}
+	for i, number := range pages.Numbers {
+		if int(number) >= len(s.saved) {
+			return errors.New("the saved state has a page beyond its end")
+		}
+		copy(state[int(number)*pageBytes:], pages.Page(i))
+		s.saved[number] = digestOf(pages.Page(i))
+	}
+	return nil
+}
+
+// resize forgets the pages beyond size, as the node does.
+func (s *Slot) resize(size int) {
+	count := (size + pageBytes - 1) / pageBytes
+	s.saved = s.saved[:min(count, len(s.saved))]
+	s.saved = append(s.saved, make([]digest, count-len(s.saved))...)
+}
+
+// Run is as in engine.Slot.
+func (s *Slot) Run(turn *isolatepb.Turn, host engine.Host) (*isolatepb.Waiting, error) {
+	return s.inner.Run(turn, host)
+}
+
+// Save gives send the pages that have changed since the last Load or Save, or all of them, and
+// returns the state's size. send must keep nothing.
+func (s *Slot) Save(limits *isolatepb.Limits, all bool, send func(*isolatepb.Pages) error) (int, error) {
+	state, err := s.inner.State()
+	if err != nil {
+		return 0, err
+	}
+	if int64(len(state)) > isolatepb.MaxStateBytes(limits.GetMemoryBytes()) {
+		return 0, &engine.Crash{Name: "MemoryError", Message: "the context has grown too large to be saved"}
+	}
+	s.resize(len(state))
+	batch := batches.Get().(*isolatepb.Pages)
+	defer batches.Put(batch)
+	empty(batch)
+	for number := range s.saved {
+		page := pageOf(state, number)
+		if changed := s.update(number, page); !changed && !all {
+			continue
+		}
+		if len(batch.Numbers) == isolatepb.MaxPages {
+			if err := send(batch); err != nil {
+				return 0, err
+			}
+			empty(batch)
+		}
+		batch.Numbers = append(batch.Numbers, uint32(number))
+		batch.Data = append(batch.Data, page...)
+	}
+	if len(batch.Numbers) == 0 {
+		return len(state), nil
+	}
+	return len(state), send(batch)
+}
+
+// update notes a page as saved, and reports whether it has changed.
+func (s *Slot) update(number int, page []byte) bool {
+	before := s.saved[number]
+	if before == asFresh && bytes.Equal(page, pageOf(s.fresh, number)) {
+		return false
+	}
+	s.saved[number] = digestOf(page)
+	return s.saved[number] != before
+}
+
+// pageOf returns a whole page, with zeros where the state has ended.
+func pageOf(state []byte, number int) []byte {
+	rest := state[min(number*pageBytes, len(state)):]
+	switch {
+	case len(rest) >= pageBytes:
+		return rest[:pageBytes]
+	case len(rest) == 0:
+		return zeroPage[:]
+	}
+	page := make([]byte, pageBytes)
+	copy(page, rest)
+	return page
+}
+
+// Close frees a slot that is not to go back to its cache.
+func (s *Slot) Close() { s.inner.Close() }
+
+func (s *Slot) bytes() int { return len(s.saved) * pageBytes }

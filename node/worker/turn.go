@@ -1,0 +1,181 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"skerry.dev/skerry/node/worker/engine"
+	"skerry.dev/skerry/node/worker/slots"
+	"skerry.dev/skerry/proto/isolatepb"
+)
+
+// flushDelay is how long an effect waits for more to share its write. A turn that ends sooner is
+// answered in a single write.
+const flushDelay = 2 * time.Millisecond
+
+var newCopy = &isolatepb.Event{Kind: &isolatepb.Event_NewCopy{NewCopy: &isolatepb.NewCopy{}}}
+
+// A turn is the engine's host, from a Start until the message that ends it.
+type turn struct {
+	*clock
+	conn  *isolatepb.Conn
+	start *isolatepb.Start
+
+	pagesDue  bool // the node is sending pages, which have to be read before anything else
+	flusher   *time.Timer
+	flushSoon atomic.Bool
+	outcome   *isolatepb.TurnEnd // has the time and the stop, once the engine has returned
+}
+
+func newTurn(conn *isolatepb.Conn, start *isolatepb.Start) *turn {
+	return &turn{
+		clock:    newClock(time.Duration(start.GetTurn().GetLimits().GetRunNanos())),
+		conn:     conn,
+		start:    start,
+		pagesDue: start.HasPages,
+		outcome:  &isolatepb.TurnEnd{},
+	}
+}
+
+// run does all of a turn but send its last message.
+func (t *turn) run(cache *slots.Cache) (_ *isolatepb.TurnEnd, err error) {
+	slot := cache.Find(t.start.FromState)
+	isLoaded := slot != nil && !t.start.HasPages
+	if slot == nil {
+		if slot, err = cache.Spare(); err != nil {
+			return nil, err
+		}
+	}
+	defer func() {
+		if cause := recover(); cause != nil { // a hostile state must not end the other contexts' turns
+			err = fmt.Errorf("%v", cause)
+		}
+		if err != nil {
+			slot.Close()
+		}
+	}()
+	if !isLoaded {
+		t.pause(func() { err = slot.Load(int(t.start.StateBytes), t.readPages) })
+	}
+	if err == nil {
+		err = t.runEngine(slot)
+	}
+	if err != nil {
+		return nil, err
+	}
+	size, err := slot.Save(t.start.Turn.GetLimits(), t.start.Turn.GetAllPages(), t.queuePages)
+	if err != nil {
+		return nil, err
+	}
+	cache.Keep(t.start.ToState, slot) // before the node can start another turn from it
+	t.outcome.StateBytes = int64(size)
+	t.outcome.EngineVersion = cache.Version()
+	return t.outcome, nil
+}
+
+func (t *turn) runEngine(slot *slots.Slot) (err error) {
+	work := t.start.Turn
+	if t.start.StateBytes == 0 { // every context starts from the same bytes, and so with the same seed
+		work.Events = slices.Insert(work.Events, 0, newCopy)
+	}
+	defer t.silence()
+	t.outcome.Waiting, err = slot.Run(work, t)
+	t.outcome.RanNanos = int64(t.ran())
+	t.outcome.Stop = t.Check()
+	return err
+}
+
+// readPages gives put the saved pages, and asks for them first if it has to.
+func (t *turn) readPages(put func(*isolatepb.Pages) error) error {
+	if t.start.StateBytes > 0 && !t.pagesDue {
+		need := &isolatepb.WorkerMessage_NeedPages{NeedPages: &isolatepb.NeedPages{}}
+		if err := t.conn.Send(&isolatepb.WorkerMessage{Kind: need}); err != nil {
+			return err
+		}
+		t.pagesDue = true
+	}
+	return t.receivePages(put)
+}
+
+func (t *turn) receivePages(put func(*isolatepb.Pages) error) error {
+	for t.pagesDue {
+		message := &isolatepb.NodeMessage{}
+		if err := t.conn.Receive(message); err != nil {
+			return err
+		}
+		if message.GetPages() != nil {
+			if err := put(message.GetPages()); err != nil {
+				return err
+			}
+			continue
+		}
+		t.pagesDue = false
+		if end := message.GetEndOfPages(); end == nil || end.Incomplete {
+			return errors.New("the node could not send the saved state")
+		}
+	}
+	return nil
+}
+
+func (t *turn) queuePages(pages *isolatepb.Pages) error {
+	return t.conn.Queue(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Pages{Pages: pages}})
+}
+
+// Emit implements engine.Host.
+func (t *turn) Emit(effect *isolatepb.Effect) (err error) {
+	message := &isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Effect{Effect: effect}}
+	t.pause(func() { err = t.conn.Queue(message) })
+	switch {
+	case t.flushSoon.Swap(true):
+	case t.flusher == nil:
+		t.flusher = time.AfterFunc(flushDelay, t.flush)
+	default:
+		t.flusher.Reset(flushDelay)
+	}
+	return err
+}
+
+func (t *turn) flush() {
+	t.flushSoon.Store(false)
+	if t.conn.Flush() != nil {
+		t.stop(isolatepb.Stop_STOP_INTERRUPTED)
+	}
+}
+
+// File implements engine.Host.
+func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
+	answer := &isolatepb.NodeMessage{}
+	err := t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_File{File: request}})
+	if err == nil {
+		err = t.conn.Receive(answer)
+	}
+	if answer.GetFile() != nil {
+		return answer.GetFile()
+	}
+	return &isolatepb.FileResponse{Error: &isolatepb.Exception{Name: "EIO", Message: fmt.Sprint(err)}}
+}
+
+// fail ends a turn that leaves no state.
+func (t *turn) fail(cause error) error {
+	crash := &engine.Crash{Name: "EngineError", Message: cause.Error()}
+	errors.As(cause, &crash)
+	failure := &isolatepb.Failure{
+		Error:    &isolatepb.CellError{Name: crash.Name, Value: strings.ToValidUTF8(crash.Message, "\uFFFD")},
+		RanNanos: t.outcome.RanNanos,
+		Stop:     t.outcome.Stop,
+	}
+	// If this fails, either the pages have ended or so has the connection.
+	_ = t.receivePages(func(*isolatepb.Pages) error { return nil })
+	return t.finish(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Failure{Failure: failure}})
+}
+
+func (t *turn) finish(last *isolatepb.WorkerMessage) error {
+	if t.flusher != nil {
+		t.flusher.Stop()
+	}
+	return t.conn.Send(last)
+}
