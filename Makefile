@@ -38,17 +38,17 @@ PACKAGES := skerry.dev/skerry/...
 EXTRAS := $(patsubst deploy/extras/%/,image-%,$(wildcard deploy/extras/*/))
 
 # What each kind of work needs.
-FOR_BUILD := skerry guest gvisor kernel image
-FOR_DEMO  := skerry guest gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
+FOR_BUILD := skerry guest isolates gvisor kernel image
+FOR_DEMO  := skerry guest isolates gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
 FOR_LINT  := golangci-lint sdks console-tools
-FOR_UNIT  := $(FOR_BUILD) engines seed sdks languages qemu seaweedfs promtool ssh
+FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) engines lab-qemu firefox desktop-sdk rclone
+.PHONY: $(EXTRAS) engines isolates lab-qemu firefox desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
@@ -182,15 +182,16 @@ ssh: host
 firefox: host
 	@deploy/host-packages.sh --firefox
 
-parts: skerry guest gvisor seed
+parts: skerry guest isolates gvisor seed
 
-# Compiles what the command and the guest daemon import from outside this module. That needs
-# no host packages, so it can start at once, and the two do not each compile what they share.
-OUTSIDE := '{{if not (and .Module .Module.Main)}}{{.ImportPath}}{{end}}'
+# Compiles what the command, the guest daemon and the worker import from outside this module. That needs
+# no host packages, so it can start at once, and they do not each compile what they share.
+PROGRAMS := ./tools/skerry ./node/guest/skerry-guest ./node/worker/skerry-worker
+OUTSIDE  := '{{if not (and .Module .Module.Main)}}{{.ImportPath}}{{end}}'
 go-deps:
 	@deploy/host-packages.sh --go
 	@echo "go: compiling dependencies"
-	@packages=$$(go list -deps -f $(OUTSIDE) ./tools/skerry ./node/guest/skerry-guest) && $(NICE) go build $$packages
+	@packages=$$(go list -deps -f $(OUTSIDE) $(PROGRAMS)) && $(NICE) go build $$packages
 
 GO_BUILD = $(NICE) go build -ldflags '$(LDFLAGS) -X skerry.dev/skerry/proto/release.stamp=$(VERSION)'
 
@@ -211,6 +212,9 @@ guest: host go-deps
 ENGINES := $(TOOLS)/engines$(if $(CROSS),-$(CROSS))
 engines: host
 	@$(CACHED) deploy/engines $(ENGINES) $(CROSS)
+
+isolates: engines go-deps
+	@GOARCH=$(ARCH) $(NICE) deploy/isolates-image.sh $(ENGINES) $(LIB)
 
 gvisor: host
 	@$(NICE) $(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)

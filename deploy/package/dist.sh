@@ -16,7 +16,7 @@ name=skerry-$version-linux-$arch deb=skerry_${deb_version}_$arch.deb
 checksums() { (cd "$dest" && sha256sum skerry* >SHA256SUMS); }
 
 # Compressing takes most of the time, so it is not repeated for the same files.
-inputs=$(find -L "$built"/bin/skerry "$built"/lib/skerry/{guest.*,gvisor,seed} .. ../../{docs,LICENSE} -type f -print0 |
+inputs=$(find -L "$built"/bin/skerry "$built"/lib/skerry/{guest.*,isolates.erofs,gvisor,seed} .. ../../{docs,LICENSE} -type f -print0 |
 	LC_ALL=C sort -z | xargs -0 cksum | sha256sum)
 if [ -e "$dest/$name.tar.gz" ] && [ -e "$dest/$deb" ] && [ "$(cat "$dest/.inputs-$arch" 2>/dev/null)" = "$inputs" ]; then
 	checksums

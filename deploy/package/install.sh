@@ -26,6 +26,7 @@ lib=$built/lib/skerry
 put_folder "$lib/gvisor" lib/skerry/gvisor
 put 0644 lib/skerry/guest.erofs <"$lib/guest.erofs"
 put 0644 lib/skerry/guest.cpio <"$lib/guest.cpio"
+put 0644 lib/skerry/isolates.erofs <"$lib/isolates.erofs"
 put_folder "$lib/seed" lib/skerry/seed
 rm -rf "$dest/lib/skerry/recipes" # a file that a recipe has lost must not reach an image
 for recipe in deploy/{builder,image,kernel} deploy/extras/*/; do

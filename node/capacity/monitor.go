@@ -43,6 +43,8 @@ type Config struct {
 
 // A Reading is what the last sample found. The table of sandboxes knows how much is free.
 type Reading struct {
+	// IsShort says that the host is short of memory.
+	IsShort bool
 	// MemoryMB is what sandboxes could have if the host ran nothing else.
 	MemoryMB      int64
 	FreeCPUMillis int64
@@ -150,6 +152,7 @@ func (m *Monitor) sample(ctx context.Context) error {
 		FreeCPUMillis: freeCPUMillis,
 		AgentPeakMB:   agentPeakMB(),
 		Disk:          disk,
+		IsShort:       plan.Short,
 	}
 	for _, id := range plan.Suspend {
 		reading.ToSuspend = append(reading.ToSuspend, &nodepb.Copy{SandboxId: id.Sandbox, Epoch: id.Epoch})

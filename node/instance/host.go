@@ -71,6 +71,8 @@ type Host struct {
 	egress    *egress.Proxy
 	teardowns sync.WaitGroup
 	resources resources
+
+	savingWorker sync.Mutex // held while a worker's snapshot is looked for or made
 }
 
 // Open takes charge of a directory. Call Recover next, and then Egress().Serve.

@@ -1,6 +1,9 @@
 package directorypb
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // LanguagesImage adds R, Java and compilers. The interpreter's templates boot it on the nodes that have it.
 const LanguagesImage = "languages"
@@ -45,6 +48,10 @@ func (s *MachineSpec) NeededExtraImage() string {
 
 // ErrNotInstalled says what to do about an extra image that nodes lack.
 func ErrNotInstalled(image string) error {
+	if image == IsolatesImage {
+		return errors.New("the image isolates is not installed; on the node, install Skerry's package again, " +
+			"or in a checkout run `make build`, and restart it")
+	}
 	return fmt.Errorf("the image %s is not installed; on the node, run `skerry setup`, "+
 		"or in a checkout `make build`, and restart it", image)
 }

@@ -62,7 +62,7 @@ var quickChecks = []check{
 	{name: "network", run: networking, fix: networkFix, dependent: true},
 }
 
-// Examine runs every check, the last of which runs Python in a sandbox. dir is
+// Examine runs every check, one of which runs Python in a sandbox. dir is
 // where it may keep files meanwhile.
 func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir string) []Finding {
 	trial := &trial{cfg: cfg, dir: dir}
@@ -71,6 +71,7 @@ func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir strin
 		{name: "runtime", run: trial.choose, fix: runtimeFix, dependent: true},
 		{name: "guest kernel", run: trial.guestKernel, fix: guestKernelFix, dependent: true},
 		{name: "sandbox", run: trial.sandbox, fix: sandboxFix, dependent: true},
+		{name: "isolates", run: isolatesImage, fix: installFix}, // a node starts without it
 	}
 	return run(ctx, lib, slices.Concat(quickChecks, slowChecks))
 }

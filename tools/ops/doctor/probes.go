@@ -34,6 +34,10 @@ func guestImage(_ context.Context, lib assets.Dir) (string, error) {
 	return lib.GuestImage(), checkErofs(lib.GuestImage())
 }
 
+func isolatesImage(_ context.Context, lib assets.Dir) (string, error) {
+	return lib.IsolatesImage(), checkErofs(lib.IsolatesImage())
+}
+
 func rootImage(_ context.Context, lib assets.Dir) (string, error) {
 	return lib.RootImage(), checkErofs(lib.RootImage())
 }

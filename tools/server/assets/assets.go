@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 )
 
-// A Dir holds gVisor and the guest daemon. In a checkout it also has the parts that make has built.
+// A Dir holds gVisor, the guest daemon and the image for isolates.
+// In a checkout it also has the parts that make has built.
 type Dir string
 
 // Find returns $SKERRY_LIB, or else lib/skerry beside the command's own folder.
@@ -28,6 +29,9 @@ func (d Dir) RootImage() string { return d.File(Image, RootImageFile) }
 
 // GuestImage holds the guest daemon.
 func (d Dir) GuestImage() string { return filepath.Join(string(d), "guest.erofs") }
+
+// IsolatesImage holds the worker program and the engines.
+func (d Dir) IsolatesImage() string { return filepath.Join(string(d), "isolates.erofs") }
 
 // GuestInitramfs holds the guest daemon for microVMs.
 func (d Dir) GuestInitramfs() string { return filepath.Join(string(d), "guest.cpio") }

@@ -37,7 +37,8 @@ func WantedExtras() ([]Part, error) {
 	return slices.DeleteFunc(extraParts(), func(p Part) bool { return !slices.Contains(names, string(p)) }), nil
 }
 
-// ExtraImages returns the paths of those that are wanted and installed, by their names.
+// ExtraImages returns the paths of those that are wanted and installed, by their names. A node treats
+// the image for isolates as one of them, though it comes with the package and is always wanted.
 func (d Dir) ExtraImages() (map[string]string, error) {
 	wanted, err := WantedExtras()
 	paths := map[string]string{}
@@ -45,6 +46,9 @@ func (d Dir) ExtraImages() (map[string]string, error) {
 		if d.Has(part) {
 			paths[string(part)] = d.File(part, RootImageFile)
 		}
+	}
+	if _, err := os.Stat(d.IsolatesImage()); err == nil {
+		paths[directorypb.IsolatesImage] = d.IsolatesImage()
 	}
 	return paths, err
 }

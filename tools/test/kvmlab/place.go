@@ -65,7 +65,7 @@ func (l *lab) open(ctx context.Context, programs string) (_ string, err error) {
 		cp "$3" "$1/firecracker"
 		cp "$4" "$1/jailer"
 		cp -rLp --parents bin lib/skerry/image lib/skerry/kernel lib/skerry/gvisor lib/skerry/guest.* \
-			lib/skerry/docker \
+			lib/skerry/docker lib/skerry/isolates.erofs \
 			.tools/sdks/node_modules .tools/registry/busybox tools/test/e2e/js tools/server/runtimes node/host/cgroup "$1"
 		mkfs.erofs --quiet -E noinline_data "$2" "$1"`,
 		"sh", filepath.Dir(programs), payload, l.binaries.Firecracker, l.binaries.Jailer)
