@@ -25,7 +25,6 @@ import (
 	"skerry.dev/skerry/node/guest/usage"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/buildpb"
-	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
 )
@@ -71,7 +70,7 @@ func NewHandler(config Config) (http.Handler, error) {
 	interpreter := newInterpreter(config)
 	commands := command.NewService(config.Spawner, config.Accounts)
 
-	mux := clientRoutes(commands, files.NewService(config.Accounts))
+	mux := clientRoutes(commands, config.Accounts)
 	for _, pattern := range []string{"/execute", "/contexts", "/contexts/", "/tools/"} {
 		mux.Handle(pattern, interpreter)
 	}
@@ -90,12 +89,10 @@ func NewHandler(config Config) (http.Handler, error) {
 }
 
 // clientRoutes are those that E2B's clients expect of its daemon.
-func clientRoutes(commands *command.Service, filesystem *files.Service) *http.ServeMux {
+func clientRoutes(commands *command.Service, accounts *account.Database) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle(processpb.NewProcessHandler(commands, rpcOptions))
-	mux.Handle(filesystempb.NewFilesystemHandler(filesystem, rpcOptions))
-	mux.HandleFunc("GET /files", filesystem.Download)
-	mux.HandleFunc("POST /files", filesystem.Upload)
+	files.Routes(mux, accounts, rpcOptions)
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 	})

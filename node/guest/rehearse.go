@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"skerry.dev/skerry/node/guest/command"
-	"skerry.dev/skerry/node/guest/files"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 )
@@ -17,7 +16,7 @@ import (
 // services of its own, and so leaves no finished command behind. A failure
 // costs only speed.
 func rehearse(ctx context.Context, config Config) {
-	routes := clientRoutes(command.NewService(config.Spawner, config.Accounts), files.NewService(config.Accounts))
+	routes := clientRoutes(command.NewService(config.Spawner, config.Accounts), config.Accounts)
 	post := func(path, contentType, body string) {
 		if req, err := http.NewRequestWithContext(ctx, http.MethodPost, path, strings.NewReader(body)); err == nil {
 			req.Header.Set("Content-Type", contentType)

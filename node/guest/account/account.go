@@ -130,14 +130,23 @@ func (d *Database) LookupGroup(name string) (uint32, error) {
 	return 0, fmt.Errorf("group %q does not exist in this sandbox", name)
 }
 
-// FromHeader finds the user that a request names in its Basic authorization.
-// That chooses an identity and proves nothing: the node has checked the token.
+// FromHeader finds the user that NameIn gives.
 func (d *Database) FromHeader(h http.Header) (User, error) {
-	name, _, ok := (&http.Request{Header: h}).BasicAuth()
-	if !ok && strings.HasPrefix(h.Get("Authorization"), "Basic ") {
-		return User{}, fmt.Errorf("the Authorization header must hold %q in base64", "USER:")
+	name, err := NameIn(h)
+	if err != nil {
+		return User{}, err
 	}
 	return d.Lookup(name)
+}
+
+// NameIn returns the user that a request names in its Basic authorization, if any.
+// That chooses an identity and proves nothing: the node has checked the token.
+func NameIn(h http.Header) (string, error) {
+	name, _, ok := (&http.Request{Header: h}).BasicAuth()
+	if !ok && strings.HasPrefix(h.Get("Authorization"), "Basic ") {
+		return "", fmt.Errorf("the Authorization header must hold %q in base64", "USER:")
+	}
+	return name, nil
 }
 
 // Names turns IDs into names, as they were when it was made.

@@ -3,7 +3,6 @@ package files
 import (
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,17 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"skerry.dev/skerry/node/fileapi"
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
-)
-
-const (
-	metadataHeaderPrefix = "X-Metadata-"
-	metadataAttrPrefix   = "user.e2b."
-
-	// These keep a file's metadata within what ext4 can store.
-	maxMetadataKeySize = 255 - len(metadataAttrPrefix)
-	maxMetadataSize    = 4096
 )
 
 // describe returns the entry for path, which it follows only to learn the type
@@ -34,8 +25,8 @@ func describe(path string, names account.Names) (*filesystempb.Entry, error) {
 	}
 	owner := info.Sys().(*syscall.Stat_t)
 	entry := &filesystempb.Entry{
-		Name:        toText(info.Name()),
-		Path:        toText(path),
+		Name:        fileapi.ToText(info.Name()),
+		Path:        fileapi.ToText(path),
 		Type:        typeOf(info),
 		Size:        info.Size(),
 		Mode:        uint32(info.Mode().Perm()),
@@ -57,7 +48,7 @@ func describe(path string, names account.Names) (*filesystempb.Entry, error) {
 			entry.Type = typeOf(info)
 		}
 		entry.IsSymlink = true
-		entry.SymlinkTarget = new(toText(target))
+		entry.SymlinkTarget = new(fileapi.ToText(target))
 	}
 	return entry, nil
 }
@@ -94,43 +85,18 @@ func followLinks(path string) (string, error) {
 	return "", &fs.PathError{Op: "follow", Path: path, Err: syscall.ELOOP}
 }
 
-// parseMetadata returns the metadata that an upload's headers set.
-func parseMetadata(header http.Header) (map[string]string, error) {
-	metadata := make(map[string]string)
-	size := 0
-	for name := range header {
-		key, ok := strings.CutPrefix(name, metadataHeaderPrefix)
-		if !ok {
-			continue
-		}
-		value := header.Get(name)
-		if key == "" || len(key) > maxMetadataKeySize {
-			return nil, invalid("a metadata key has from 1 to %d characters", maxMetadataKeySize)
-		}
-		if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) {
-			return nil, invalid("the value of %s must be printable ASCII", name)
-		}
-		size += len(metadataAttrPrefix) + len(key) + len(value)
-		if size > maxMetadataSize {
-			return nil, invalid("a file has at most %d bytes of metadata", maxMetadataSize)
-		}
-		metadata[strings.ToLower(key)] = value
-	}
-	return metadata, nil
-}
-
 func writeMetadata(path string, metadata map[string]string) error {
 	for key, value := range metadata {
-		if err := unix.Lsetxattr(path, metadataAttrPrefix+key, []byte(value), 0); err != nil {
+		if err := unix.Lsetxattr(path, fileapi.MetadataAttrPrefix+key, []byte(value), 0); err != nil {
 			return fmt.Errorf("storing metadata %q: %w", key, err)
 		}
 	}
 	return nil
 }
 
-// readMetadata leaves out what cannot be read, or lies beyond maxMetadataSize.
+// readMetadata leaves out what cannot be read, or lies beyond fileapi.MaxMetadataSize.
 func readMetadata(path string) map[string]string {
-	var buf [maxMetadataSize]byte
+	var buf [fileapi.MaxMetadataSize]byte
 	n, err := unix.Listxattr(path, buf[:])
 	if err != nil || n == 0 {
 		return nil
@@ -138,9 +104,9 @@ func readMetadata(path string) map[string]string {
 	metadata := make(map[string]string)
 	room := len(buf)
 	for attr := range strings.SplitSeq(string(buf[:n]), "\x00") {
-		if key, ok := strings.CutPrefix(attr, metadataAttrPrefix); ok {
+		if key, ok := strings.CutPrefix(attr, fileapi.MetadataAttrPrefix); ok {
 			if n, err := unix.Getxattr(path, attr, buf[:]); err == nil && n <= room {
-				metadata[toText(key)] = toText(string(buf[:n]))
+				metadata[fileapi.ToText(key)] = fileapi.ToText(string(buf[:n]))
 				room -= n
 			}
 		}

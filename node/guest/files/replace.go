@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"skerry.dev/skerry/node/fileapi"
 	"skerry.dev/skerry/node/guest/account"
 )
 
@@ -64,7 +65,9 @@ func replaceFile(path string, content io.Reader, user account.User, metadata map
 	if err := writeMetadata(temp.Name(), metadata); err != nil {
 		return err
 	}
-	if err := copyInBulk(temp, content); err != nil {
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	if err := fileapi.CopyInBulk(temp, content, buf[:]); err != nil {
 		return err
 	}
 	if err := temp.Chown(int(uid), int(gid)); err != nil {
@@ -89,33 +92,7 @@ func blame(path string, err error) error {
 
 func notRegular(path string, info fs.FileInfo) error {
 	if info.IsDir() {
-		return invalid("%q is a directory", path)
+		return fileapi.IsADirectory(path)
 	}
-	return invalid("%q is not a regular file", path)
+	return fileapi.Invalid("%q is not a regular file", path)
 }
-
-// copyInBulk is io.Copy with few, full writes: a multipart body yields only
-// 4 KiB a read. An error from src is the client's fault.
-func copyInBulk(dst io.Writer, src io.Reader) error {
-	buf := copyBuffers.Get().(*copyBuffer)
-	defer copyBuffers.Put(buf)
-	for filled := 0; ; {
-		n, readErr := src.Read(buf[filled:])
-		done := readErr == io.EOF
-		if readErr != nil && !done {
-			return badBody(readErr)
-		}
-		filled += n
-		if filled == len(buf) || done && filled > 0 {
-			if _, err := dst.Write(buf[:filled]); err != nil {
-				return err
-			}
-			filled = 0
-		}
-		if done {
-			return nil
-		}
-	}
-}
-
-func badBody(err error) error { return invalid("the upload is incomplete or malformed: %w", err) }

@@ -6,40 +6,56 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"connectrpc.com/connect"
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/fileapi"
 	"skerry.dev/skerry/node/guest/account"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 )
 
-const (
-	maxQueuedEvents = 10_000
-	maxWatchedDirs  = 20_000
-)
+const maxWatchedDirs = 20_000
 
-var errOverflow = connect.NewError(connect.CodeDataLoss,
-	errors.New("changes came faster than they were fetched, and some were lost; list the directory and watch it again"))
-
-// A watcher queues the changes in a directory. Once it loses one it has failed
-// for good, so a client never sees a gap.
+// A watcher queues the changes in a directory.
 type watcher struct {
 	root      string // as the client knows it
 	realRoot  string // as the kernel does, with no symbolic links
 	recursive bool
 	accounts  *account.Database // nil unless events carry entries
 	notify    *fsnotify.Watcher
-	ready     chan struct{} // receives when take may have something new
+	queue     *fileapi.Queue
 
 	// Only run touches these, once it has started.
 	dirs    map[string]bool
 	landing string // an upload's temporary file that has just been renamed
+	isFull  bool   // the queue takes no more
+}
 
-	mu     sync.Mutex
-	events []*filesystempb.Event
-	err    error
+// Watch implements fileapi.View.
+func (v *view) Watch(dir string, req *filesystempb.WatchRequest, queue *fileapi.Queue) (func(), error) {
+	if !req.GetAllowNetworkMounts() && onNetworkMount(dir) {
+		return nil, fileapi.Invalid(
+			"%q is on a network mount, where changes may go unseen; allow network mounts to watch it anyway", dir)
+	}
+	w := &watcher{root: dir, recursive: req.GetRecursive(), queue: queue}
+	if req.GetIncludeEntry() {
+		w.accounts = v.accounts
+	}
+	return w.close, w.start()
+}
+
+func onNetworkMount(path string) bool {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil {
+		return false
+	}
+	switch stat.Type {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC:
+		return true
+	}
+	return false
 }
 
 // start begins to watch. The caller must call close, unless there is an error.
@@ -50,7 +66,6 @@ func (w *watcher) start() (err error) {
 	if w.notify, err = fsnotify.NewWatcher(); err != nil {
 		return err
 	}
-	w.ready = make(chan struct{}, 1)
 	w.dirs = make(map[string]bool)
 	if w.recursive {
 		err = w.addTree(w.realRoot, func(string, fsnotify.Op) {})
@@ -67,18 +82,6 @@ func (w *watcher) start() (err error) {
 
 func (w *watcher) close() { w.notify.Close() }
 
-// take returns the queued events, and after the last of them any failure.
-func (w *watcher) take() ([]*filesystempb.Event, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	events := w.events
-	w.events = nil
-	if len(events) > 0 {
-		return events, nil
-	}
-	return nil, w.err
-}
-
 func (w *watcher) run() {
 	for {
 		var err error
@@ -91,20 +94,12 @@ func (w *watcher) run() {
 		case err = <-w.notify.Errors:
 		}
 		if errors.Is(err, fsnotify.ErrEventOverflow) {
-			err = errOverflow
+			err = fileapi.ErrOverflow
 		}
-
-		w.mu.Lock()
-		if w.err == nil {
-			w.err = classify(err)
+		if err != nil {
+			w.queue.Fail(err)
 		}
-		failed := w.err != nil
-		w.mu.Unlock()
-		select {
-		case w.ready <- struct{}{}:
-		default:
-		}
-		if failed {
+		if err != nil || w.isFull {
 			w.close()
 			return
 		}
@@ -159,16 +154,9 @@ func (w *watcher) report(path string, op fsnotify.Op) {
 	if w.accounts != nil && !op.Has(fsnotify.Rename|fsnotify.Remove) {
 		entry, _ = describe(filepath.Join(w.root, name), w.accounts.Names())
 	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	for _, t := range eventTypes {
-		switch {
-		case !op.Has(t.op) || w.err != nil:
-		case len(w.events) == maxQueuedEvents:
-			w.err = errOverflow
-		default:
-			w.events = append(w.events, &filesystempb.Event{Name: toText(name), Type: t.kind, Entry: entry})
+		if op.Has(t.op) {
+			w.isFull = !w.queue.Add(&filesystempb.Event{Name: fileapi.ToText(name), Type: t.kind, Entry: entry})
 		}
 	}
 }
@@ -187,12 +175,13 @@ func (w *watcher) addTree(top string, found func(string, fsnotify.Op)) error {
 		if err == nil && entry.IsDir() {
 			w.dirs[path] = true
 			if len(w.dirs) > maxWatchedDirs {
-				return invalid("a watch covers at most %d directories; watch a smaller tree", maxWatchedDirs)
+				return fileapi.Invalid("a watch covers at most %d directories; watch a smaller tree", maxWatchedDirs)
 			}
 			err = w.notify.Add(path)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // removed meanwhile
-			return connect.NewError(connect.CodeInternal, printable{fmt.Errorf("watching %s: %w", path, err)})
+			message := fileapi.ToText(fmt.Sprintf("watching %s: %v", path, err))
+			return connect.NewError(connect.CodeInternal, errors.New(message))
 		}
 		return nil
 	})

@@ -147,7 +147,8 @@ var nodeRules = slices.Concat(layers("node", nodeLayers), []rule{
 	},
 	{
 		from: "node/...", exceptFrom: "node/guest/...", never: "node/guest/...",
-		except: "node/guest/account", // a build adds an image's users as its guest would
+		// A build adds an image's users as its guest would, and an isolate answers calls as a guest does.
+		except: "node/guest/account node/guest/keepalive",
 		why:    "snapshots keep old daemons running, so the host may rely only on what proto and link define",
 	},
 	{

@@ -1,14 +1,12 @@
-package files
+package fileapi
 
 import (
 	"compress/gzip"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
-	"os"
+	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -16,16 +14,16 @@ import (
 // regardless of what they hold.
 const maxUntrustedSize = 4096
 
-// Download serves GET /files.
-func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
+// download serves GET /files.
+func (s *service) download(w http.ResponseWriter, r *http.Request) {
 	if err := s.send(w, r); err != nil {
 		writeError(w, err)
 	}
 }
 
 // send returns an error only before it has begun to answer.
-func (s *Service) send(w http.ResponseWriter, r *http.Request) error {
-	user, err := s.userOf(r)
+func (s *service) send(w http.ResponseWriter, r *http.Request) error {
+	view, err := s.viewOf(r)
 	if err != nil {
 		return err
 	}
@@ -33,24 +31,16 @@ func (s *Service) send(w http.ResponseWriter, r *http.Request) error {
 	if name == "" {
 		return errNoPath
 	}
-	path := user.Resolve(name)
-	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	path := view.Resolve(name)
+	file, err := view.Open(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return notRegular(path, info)
-	}
+	defer file.Content.Close()
 
 	h := w.Header()
 	h.Set("Content-Type", "application/octet-stream")
-	h.Set("Content-Disposition", mime.FormatMediaType("inline", map[string]string{"filename": info.Name()}))
+	h.Set("Content-Disposition", mime.FormatMediaType("inline", map[string]string{"filename": filepath.Base(path)}))
 	h.Set("Vary", "Accept-Encoding")
 	whole := r.Header.Get("Range") == ""
 	switch {
@@ -59,19 +49,19 @@ func (s *Service) send(w http.ResponseWriter, r *http.Request) error {
 	case whole && strings.EqualFold(r.Header.Get("Accept-Encoding"), "gzip"):
 		h.Set("Content-Encoding", "gzip")
 		compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
-		copyOrAbort(compressor, file)
+		copyOrAbort(compressor, file.Content)
 		compressor.Close()
-	case whole && info.Size() <= maxUntrustedSize:
-		copyOrAbort(w, file)
+	case whole && file.Size <= maxUntrustedSize:
+		copyOrAbort(w, file.Content)
 	default:
-		h.Set("Etag", fmt.Sprintf(`"%x-%x-%x"`, info.Sys().(*syscall.Stat_t).Ino, info.ModTime().UnixNano(), info.Size()))
-		http.ServeContent(w, r, "", time.Time{}, file)
+		h.Set("Etag", `"`+file.Version+`"`)
+		http.ServeContent(w, r, "", time.Time{}, file.Content)
 	}
 	return nil
 }
 
 // copyOrAbort cuts the connection rather than let a part pass for the whole.
-func copyOrAbort(w io.Writer, file *os.File) {
+func copyOrAbort(w io.Writer, file io.Reader) {
 	// Hiding w's ReadFrom lets a small file go out in one piece, with its length.
 	if _, err := io.Copy(struct{ io.Writer }{w}, file); err != nil {
 		panic(http.ErrAbortHandler)

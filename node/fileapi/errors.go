@@ -1,7 +1,6 @@
-package files
+package fileapi
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,12 +9,22 @@ import (
 	"syscall"
 
 	"connectrpc.com/connect"
-
-	"skerry.dev/skerry/node/guest/fulldisk"
 )
 
-func invalid(format string, args ...any) error {
+// Invalid returns an error that blames the request.
+func Invalid(format string, args ...any) error {
 	return connect.NewError(connect.CodeInvalidArgument, fmt.Errorf(format, args...))
+}
+
+// IsADirectory is the error of a call that needs a file.
+func IsADirectory(path string) error { return Invalid("%q is a directory", path) }
+
+// InTheWay is the error of a call that has to make a directory where a file is.
+func InTheWay(path string) error { return Invalid("%q exists and is not a directory", path) }
+
+// CannotReplace is the error of a move of a directory onto a file.
+func CannotReplace(dir, file string) error {
+	return Invalid("directory %q cannot replace the file %q", dir, file)
 }
 
 // classify gives an error from the filesystem the code that clients branch on.
@@ -36,8 +45,7 @@ func classify(err error) error {
 	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
 		return connect.NewError(connect.CodePermissionDenied, err)
 	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG:
-		cause := cmp.Or(fulldisk.Cause(), fulldisk.Own)
-		return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("%s; remove some files (%w)", cause, err))
+		return connect.NewError(connect.CodeResourceExhausted, err)
 	default:
 		return connect.NewError(connect.CodeInternal, err)
 	}
@@ -46,11 +54,11 @@ func classify(err error) error {
 // printable is an error that may quote a file name, which can hold any bytes.
 type printable struct{ error }
 
-func (p printable) Error() string { return toText(p.error.Error()) }
+func (p printable) Error() string { return ToText(p.error.Error()) }
 func (p printable) Unwrap() error { return p.error }
 
-// toText makes s fit for a protobuf string.
-func toText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+// ToText makes s fit for a protobuf string.
+func ToText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 var httpStatuses = map[connect.Code]int{
 	connect.CodeInvalidArgument:   http.StatusBadRequest,

@@ -1,4 +1,4 @@
-package files
+package fileapi
 
 import (
 	"compress/gzip"
@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-
-	"skerry.dev/skerry/node/guest/account"
 )
 
 const (
@@ -33,8 +31,8 @@ type written struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
-// Upload serves POST /files. Each file is replaced whole or not at all.
-func (s *Service) Upload(w http.ResponseWriter, r *http.Request) {
+// upload serves POST /files. Each file is replaced whole or not at all.
+func (s *service) upload(w http.ResponseWriter, r *http.Request) {
 	conn := http.NewResponseController(w)
 	files, err := s.receive(r, stallGuard{r.Body, conn})
 	if err != nil {
@@ -59,21 +57,8 @@ func (g stallGuard) Read(p []byte) (int, error) {
 	return g.body.Read(p)
 }
 
-// userOf returns the user of a request to /files.
-func (s *Service) userOf(r *http.Request) (user account.User, err error) {
-	if name := r.URL.Query().Get("username"); name != "" {
-		user, err = s.accounts.Lookup(name)
-	} else {
-		user, err = s.accounts.FromHeader(r.Header)
-	}
-	if err != nil {
-		return user, connect.NewError(connect.CodeUnauthenticated, err)
-	}
-	return user, nil
-}
-
-func (s *Service) receive(r *http.Request, body io.Reader) ([]written, error) {
-	user, err := s.userOf(r)
+func (s *service) receive(r *http.Request, body io.Reader) ([]written, error) {
+	view, err := s.viewOf(r)
 	if err != nil {
 		return nil, err
 	}
@@ -88,10 +73,10 @@ func (s *Service) receive(r *http.Request, body io.Reader) ([]written, error) {
 			return nil, badBody(err)
 		}
 	default:
-		return nil, invalid("Content-Encoding %q is not supported; use gzip or none", encoding)
+		return nil, Invalid("Content-Encoding %q is not supported; use gzip or none", encoding)
 	}
 
-	u := upload{user: user, metadata: metadata, files: []written{}}
+	u := upload{view: view, metadata: metadata, files: []written{}}
 	path := r.URL.Query().Get("path")
 	switch kind, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind {
 	case "application/octet-stream":
@@ -99,14 +84,14 @@ func (s *Service) receive(r *http.Request, body io.Reader) ([]written, error) {
 	case "multipart/form-data":
 		err = u.storeParts(path, multipart.NewReader(body, params["boundary"]))
 	default:
-		err = invalid("Content-Type %q is not supported; use multipart/form-data or application/octet-stream", kind)
+		err = Invalid("Content-Type %q is not supported; use multipart/form-data or application/octet-stream", kind)
 	}
 	return u.files, err
 }
 
 // An upload is the files of one request.
 type upload struct {
-	user     account.User
+	view     View
 	metadata map[string]string
 	files    []written
 }
@@ -117,7 +102,7 @@ func (u *upload) storeParts(path string, parts *multipart.Reader) error {
 		part, err := parts.NextRawPart()
 		switch {
 		case err == io.EOF && len(u.files) == 0:
-			return invalid(`the form has no part named "file"`)
+			return Invalid(`the form has no part named "file"`)
 		case err == io.EOF: // a wrapped EOF means that the body was cut
 			return nil
 		case err != nil:
@@ -125,9 +110,9 @@ func (u *upload) storeParts(path string, parts *multipart.Reader) error {
 		case part.FormName() != "file":
 			continue
 		case path != "" && len(u.files) > 0:
-			return invalid("the path parameter fits only one file; drop it, and give each part its path as its filename")
+			return Invalid("the path parameter fits only one file; drop it, and give each part its path as its filename")
 		case len(u.files) == maxUploadFiles:
-			return invalid("a request has at most %d files", maxUploadFiles)
+			return Invalid("a request has at most %d files", maxUploadFiles)
 		}
 		name := path
 		if name == "" { // part.FileName would drop the directories
@@ -147,10 +132,34 @@ func (u *upload) store(name string, content io.Reader) error {
 	if name == "" {
 		return errNoPath
 	}
-	path := u.user.Resolve(name)
-	if err := replaceFile(path, content, u.user, u.metadata); err != nil {
+	path := u.view.Resolve(name)
+	if err := u.view.Replace(path, content, u.metadata); err != nil {
 		return err
 	}
 	u.files = append(u.files, written{Name: filepath.Base(path), Type: "file", Path: path, Metadata: u.metadata})
 	return nil
 }
+
+// CopyInBulk is io.CopyBuffer with few, full writes: a multipart body yields only
+// 4 KiB a read. An error from src is the client's fault.
+func CopyInBulk(dst io.Writer, src io.Reader, buf []byte) error {
+	for filled := 0; ; {
+		n, readErr := src.Read(buf[filled:])
+		done := readErr == io.EOF
+		if readErr != nil && !done {
+			return badBody(readErr)
+		}
+		filled += n
+		if filled == len(buf) || done && filled > 0 {
+			if _, err := dst.Write(buf[:filled]); err != nil {
+				return err
+			}
+			filled = 0
+		}
+		if done {
+			return nil
+		}
+	}
+}
+
+func badBody(err error) error { return Invalid("the upload is incomplete or malformed: %w", err) }
