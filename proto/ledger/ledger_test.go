@@ -18,6 +18,7 @@ import (
 	_ "skerry.dev/skerry/proto/e2b/filesystempb"
 	_ "skerry.dev/skerry/proto/e2b/processpb"
 	_ "skerry.dev/skerry/proto/guestpb"
+	_ "skerry.dev/skerry/proto/isolatefilespb"
 	_ "skerry.dev/skerry/proto/isolatepb"
 	_ "skerry.dev/skerry/proto/isolatestatepb"
 	_ "skerry.dev/skerry/proto/statepb"

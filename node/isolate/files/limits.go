@@ -1,0 +1,70 @@
+package files
+
+import (
+	"fmt"
+	"syscall"
+)
+
+const (
+	// A disk has room for a file or a directory in each bytesPerEntry, as ext4 has by default.
+	bytesPerEntry = 16 << 10
+	minEntries    = 1024
+	maxEntries    = 50_000
+	// nameBytesPerEntry is the average that paths and metadata may take. They are in the agent's memory.
+	nameBytesPerEntry = 256
+	// versionOverhead is what a version takes of that beside, with its keys in the state's index.
+	versionOverhead = 768
+)
+
+// usage is what the files take, or may.
+type usage struct{ bytes, entries, nameBytes int64 }
+
+func limitFor(diskBytes int64) usage {
+	entries := min(max(diskBytes/bytesPerEntry, minEntries), maxEntries)
+	return usage{bytes: diskBytes, entries: entries, nameBytes: entries * nameBytesPerEntry}
+}
+
+func (u *usage) count(v *version, sign int64) {
+	u.bytes += sign * v.Size
+	u.entries += sign
+	u.nameBytes += sign * nameBytes(v)
+}
+
+func (u *usage) memoryBytes() int64 { return u.entries*versionOverhead + u.nameBytes }
+
+func nameBytes(v *version) int64 {
+	const perKey = 32
+	size := len(v.Path)
+	for key, value := range v.Metadata {
+		size += perKey + len(key) + len(value)
+	}
+	return int64(size)
+}
+
+// A fullError is an ENOSPC that says which limit was reached.
+type fullError string
+
+func (e fullError) Error() string { return "the sandbox's disk is full: " + string(e) }
+func (fullError) Unwrap() error   { return syscall.ENOSPC }
+
+func full(format string, args ...any) error {
+	return fullError(fmt.Sprintf(format, args...) + "; remove some files, or use the template code-interpreter-v1")
+}
+
+// checkRoom lets the files shrink even if they are over a limit.
+func (f *FS) checkRoom(more usage) error {
+	used := f.tree.used
+	switch {
+	case more.bytes > 0 && used.bytes+f.staged+more.bytes > f.limit.bytes:
+		return full("its files take at most %d MB", f.limit.bytes>>20)
+	case more.entries > 0 && used.entries+more.entries > f.limit.entries:
+		return full("it has room for %d files and directories", f.limit.entries)
+	case more.nameBytes > 0 && used.nameBytes+more.nameBytes > f.limit.nameBytes:
+		return f.namesFull()
+	}
+	return nil
+}
+
+func (f *FS) namesFull() error {
+	return full("its files' paths and metadata take at most %d KiB together", f.limit.nameBytes>>10)
+}
