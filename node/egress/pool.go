@@ -28,12 +28,11 @@ type pool struct {
 type targetKey struct{}
 
 // transportFor returns the transport of a request that has been judged.
-func (s *SandboxProxy) transportFor(r *route) *http.Transport {
-	p := &r.config.pool
+func (p *pool) transportFor(s *SandboxProxy, r *route) *http.Transport {
 	p.once.Do(func() {
-		p.plain = s.newTransport(false)
+		p.plain = poolDialer{s, false}.newTransport()
 		// The operator's proxy serves every host, so a connection to it must not outlast its request's verdict.
-		p.proxied = s.newTransport(true)
+		p.proxied = poolDialer{s, true}.newTransport()
 		p.proxied.Proxy = http.ProxyURL(s.proxy.uplink.Proxy)
 		p.proxied.DisableKeepAlives = true
 	})
@@ -43,12 +42,18 @@ func (s *SandboxProxy) transportFor(r *route) *http.Transport {
 	return p.plain
 }
 
-func (s *SandboxProxy) newTransport(toHTTPProxy bool) *http.Transport {
+// A poolDialer makes the connections of one transport.
+type poolDialer struct {
+	sandbox     *SandboxProxy
+	toHTTPProxy bool
+}
+
+func (pd poolDialer) newTransport() *http.Transport {
 	transport := &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return s.dialTarget(ctx.Value(targetKey{}).(target), toHTTPProxy)
+			return pd.dial(ctx.Value(targetKey{}).(target))
 		},
-		TLSClientConfig: &tls.Config{RootCAs: s.proxy.roots()}, ForceAttemptHTTP2: true,
+		TLSClientConfig: &tls.Config{RootCAs: pd.sandbox.proxy.roots()}, ForceAttemptHTTP2: true,
 		IdleConnTimeout: poolIdle, MaxIdleConns: poolSize, MaxIdleConnsPerHost: poolSize,
 	}
 	bound(transport)
@@ -65,8 +70,9 @@ func (c closedRoute) Error() string {
 	return explainError(c.route.destinations[0], c.route.verdict, c.problem).Error()
 }
 
-// dialTarget makes a connection that is a passage of its own, since it may outlast its request.
-func (s *SandboxProxy) dialTarget(t target, toHTTPProxy bool) (_ net.Conn, err error) {
+// dial makes a connection that is a passage of its own, since it may outlast its request.
+func (pd poolDialer) dial(t target) (_ net.Conn, err error) {
+	s := pd.sandbox
 	if !s.begin() {
 		return nil, closedRoute{route: &route{destinations: []policy.Destination{t.host}, verdict: tooBusy}}
 	}
@@ -88,12 +94,12 @@ func (s *SandboxProxy) dialTarget(t target, toHTTPProxy bool) (_ net.Conn, err e
 		return nil, dialError{err}
 	case !r.open():
 		return nil, closedRoute{r, r.problem}
-	case s.isForHTTPProxy(r) != toHTTPProxy: // the request was written for the other path
+	case s.isForHTTPProxy(r) != pd.toHTTPProxy: // the request was written for the other path
 		return nil, errCut
 	}
 	var conn net.Conn
 	d := r.destinations[0]
-	if toHTTPProxy {
+	if pd.toHTTPProxy {
 		conn, err = s.dialLeased(ctx, s.proxy.uplink.DialProxy)
 	} else {
 		conn, d, err = s.dial(ctx, r)

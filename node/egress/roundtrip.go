@@ -174,7 +174,7 @@ func (s *SandboxProxy) send(ctx context.Context, r *route, t target, req *http.R
 		}
 		maps.Copy(out.Header, added)
 	}
-	resp, err := s.transportFor(r).RoundTrip(out)
+	resp, err := r.config.pool.transportFor(s, r).RoundTrip(out)
 	if err != nil {
 		return nil, readable(ctx, err)
 	}

@@ -281,7 +281,8 @@ func TestRequestsWaitForTheLease(t *testing.T) {
 	now.Store(1)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if got := r.do(r.request(ctx, r.secure, "a.example.com", "/")); r.requests.Load() != 1 {
+	got := r.do(r.request(ctx, r.secure, "a.example.com", "/"))
+	if r.requests.Load() != 1 {
 		t.Errorf("with no lease: %q", got)
 	}
 	go l.Extend(2)
