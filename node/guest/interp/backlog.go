@@ -3,6 +3,8 @@ package interp
 import (
 	"bytes"
 	"fmt"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // A backlog keeps the newest output that fits both of these.
@@ -22,20 +24,20 @@ type backlog struct {
 type backlogPiece struct {
 	data      []byte
 	isLine    bool
-	from      descriptor
+	from      cellapi.Descriptor
 	announced int
 }
 
-func (b *backlog) announce(from descriptor, size int) { b.announced[from] = size }
+func (b *backlog) Announce(from cellapi.Descriptor, size int) { b.announced[from] = size }
 
-func (b *backlog) text(from descriptor, data []byte) {
+func (b *backlog) Text(from cellapi.Descriptor, data []byte) {
 	if len(data) > 0 {
 		b.add(backlogPiece{data: bytes.Clone(data), from: from, announced: b.announced[from]})
 		b.announced[from] = 0
 	}
 }
 
-func (b *backlog) line(json []byte) { b.add(backlogPiece{data: bytes.Clone(json), isLine: true}) }
+func (b *backlog) Line(json []byte) { b.add(backlogPiece{data: bytes.Clone(json), isLine: true}) }
 
 func (b *backlog) add(piece backlogPiece) {
 	b.pieces = append(b.pieces, piece)
@@ -51,17 +53,17 @@ func (b *backlog) add(piece backlogPiece) {
 // moveTo empties the backlog into out.
 func (b *backlog) moveTo(out sink) {
 	if b.dropped > 0 {
-		printTo(out, stderr, fmt.Sprintf("[%d bytes of earlier background output were left out]\n", b.dropped))
+		printTo(out, cellapi.Stderr, fmt.Sprintf("[%d bytes of earlier background output were left out]\n", b.dropped))
 	}
 	for _, piece := range b.pieces {
 		if piece.isLine {
-			out.line(piece.data)
+			out.Line(piece.data)
 			continue
 		}
 		if piece.announced > 0 {
-			out.announce(piece.from, piece.announced)
+			out.Announce(piece.from, piece.announced)
 		}
-		out.text(piece.from, piece.data)
+		out.Text(piece.from, piece.data)
 	}
 	*b = backlog{}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // bashSetup is the first thing that the shell reads from its channel, which is
@@ -113,7 +115,7 @@ func (d bashDriver) exchange(ctx context.Context, req request, out sink) error {
 	commands = append(commands, `\. /proc/self/fd/253 </dev/null >&252 2>&254 252>&- 254>&-`...)
 	status, err := d.run(ctx, req.Cell, commands, out)
 	if err == nil && status != "0" {
-		out.line(errorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
+		out.Line(cellapi.ErrorLine("ExitStatus", status, "ExitStatus: the cell ended with status "+status+"\n"))
 	}
 	return err
 }
@@ -127,17 +129,17 @@ type lineByLine struct {
 	left int
 }
 
-func (l *lineByLine) text(from descriptor, data []byte) {
+func (l *lineByLine) Text(from cellapi.Descriptor, data []byte) {
 	for ; l.left > 0; l.left-- {
 		n := bytes.IndexByte(data, '\n') + 1
 		if n == 0 {
 			break
 		}
-		l.announce(from, n)
-		l.sink.text(from, data[:n])
+		l.Announce(from, n)
+		l.sink.Text(from, data[:n])
 		data = data[n:]
 	}
-	l.sink.text(from, data)
+	l.sink.Text(from, data)
 }
 
 // writeScript makes the cell one command. An interactive shell would otherwise

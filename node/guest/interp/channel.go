@@ -74,7 +74,7 @@ func (c *channel) relay(out sink) (string, error) {
 			if !isASCIIObject(body) {
 				return "", errProtocol
 			}
-			out.line(body)
+			out.Line(body)
 			if string(kind) == "show" {
 				if err := c.send([]byte("shown\n")); err != nil {
 					return "", err

@@ -43,7 +43,7 @@ func (k *kernel) interruptUntil(finished <-chan struct{}, interrupt func(attempt
 	}
 	// A long call into C sees no signal until it returns. The context's state is worth more
 	// than that time, for as long as no other cell wants to run.
-	for k.alive() && !k.queue.hasWaiters() {
+	for k.alive() && k.queue.Len() <= 1 {
 		select {
 		case <-finished:
 			return

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // abandon hangs up on a cell once it has printed something, and returns that.
@@ -30,11 +32,7 @@ func (f *fixture) defaultKernel() *kernel {
 func (f *fixture) awaitQueueLength(n int) {
 	f.Helper()
 	q := &f.allSessions()[0].queue
-	f.eventually(fmt.Sprintf("the queue holds %d", n), func() bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return len(q.members) == n
-	})
+	f.eventually(fmt.Sprintf("the queue holds %d", n), func() bool { return q.Len() == n })
 }
 
 func TestDisconnectInterruptsAndStateSurvives(t *testing.T) {
@@ -93,12 +91,12 @@ func TestASlowCellKeepsItsStateWhileNoOtherWaits(t *testing.T) {
 	time.Sleep(20 * grace)
 	f.touch("go")
 	queue := &f.allSessions()[0].queue
-	for giveUp := time.Now().Add(waitTimeout); !queue.enterIfEmpty(); time.Sleep(time.Millisecond) {
+	for giveUp := time.Now().Add(waitTimeout); !queue.EnterIfEmpty(); time.Sleep(time.Millisecond) {
 		if time.Now().After(giveUp) {
 			t.Fatal("the cell has not ended")
 		}
 	}
-	queue.leave()
+	queue.Leave()
 	f.expect("x", "1")
 }
 
@@ -161,7 +159,7 @@ func TestCellsQueueInOrder(t *testing.T) {
 	f.expect("seen = []", "")
 	replies := []*reply{f.start(untilFile("go"))}
 	var want []string
-	for i := range maxWaitingCells {
+	for i := range cellapi.MaxWaitingCells {
 		replies = append(replies, f.start(fmt.Sprintf("seen.append(%d)", i)))
 	}
 	if body := f.call("POST", "/execute", object{"code": "1"}, 429); !strings.Contains(string(body), "already waiting") {
@@ -229,8 +227,8 @@ func (f *fixture) interruptAfter(delay time.Duration, code string) {
 	lang, err := f.findLanguage(name)
 	f.must(err)
 	session := f.defaultSession(lang)
-	f.must(session.queue.enter(f.Context()))
-	defer session.queue.leave()
+	f.must(session.queue.Enter(f.Context()))
+	defer session.queue.Leave()
 	ctx, cancel := context.WithTimeout(f.Context(), delay)
 	defer cancel()
 	if lost := session.run(ctx, request{Cell: &cell{Code: code}}, new(startLog)); lost != nil && lost.name == "StateLost" {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/node/guest/interp/jupyter"
 )
 
@@ -176,7 +177,7 @@ func (d *jupyterDriver) relayStray(m *jupyter.Message) {
 	d.kernel.output.deliver(func(out sink) {
 		var failure struct{ Traceback string }
 		if json.Unmarshal(relayJupyter(m, out), &failure) == nil {
-			printTo(out, stderr, failure.Traceback)
+			printTo(out, cellapi.Stderr, failure.Traceback)
 		}
 	})
 }
@@ -226,7 +227,7 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 		case "page": // help
 			var text string
 			if json.Unmarshal(payload.Data["text/plain"], &text) == nil {
-				out.text(stdout, []byte(plain(text)+"\n"))
+				out.Text(cellapi.Stdout, []byte(plain(text)+"\n"))
 			}
 		}
 	}
@@ -234,7 +235,7 @@ func (d *jupyterDriver) runCell(ctx context.Context, c *cell, out sink) error {
 		failed = jupyterErrorLine(reply)
 	}
 	if failed != nil {
-		out.line(failed)
+		out.Line(failed)
 	}
 	return nil
 }
@@ -258,17 +259,17 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 	case m.Type == "error":
 		return jupyterErrorLine(m)
 	case m.Type == "stream":
-		from := stdout
+		from := cellapi.Stdout
 		if m.Name == "stderr" {
-			from = stderr
+			from = cellapi.Stderr
 		}
 		printTo(out, from, m.Text)
 	case len(m.Data) > 0 && slices.Contains([]string{"execute_result", "display_data", "update_display_data"}, m.Type):
-		line, err := resultLine(m.Data, m.Type == "execute_result")
+		line, err := cellapi.ResultLine(m.Data, m.Type == "execute_result")
 		if err != nil {
 			return (&failure{"InvalidResult", err.Error()}).line()
 		}
-		out.line(line)
+		out.Line(line)
 	}
 	return nil
 }
@@ -284,5 +285,5 @@ func jupyterErrorLine(m *jupyter.Message) []byte {
 		name = "Interrupted"
 	}
 	value := strings.TrimSpace(plain(m.ErrorValue))
-	return errorLine(name, value, cmp.Or(plain(strings.Join(m.Traceback, "\n")), name+": "+value)+"\n")
+	return cellapi.ErrorLine(name, value, cmp.Or(plain(strings.Join(m.Traceback, "\n")), name+": "+value)+"\n")
 }

@@ -2,13 +2,13 @@ package interp
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"skerry.dev/skerry/node/guest/interp/tools"
+	"skerry.dev/skerry/node/cellapi"
+	"skerry.dev/skerry/node/guest/interp/toolsocket"
 )
 
 // request is work for a kernel, done in the order of the fields.
@@ -30,8 +30,8 @@ type cell struct {
 	before   []int   // the processes that it has not started
 	maySpawn bool    // it is worth looking for others
 
-	tools *cellTools   // nil if it has none
-	Offer *tools.Offer `json:"tools,omitempty"` // set once they are served
+	tools *cellTools        // nil if it has none
+	Offer *toolsocket.Offer `json:"tools,omitempty"` // set once they are served
 }
 
 // rehearsal takes the paths of a typical first cell, and changes nothing.
@@ -42,17 +42,17 @@ func (r request) isUsers() bool { return r.Cell != nil && !r.Cell.Rehearsal }
 // sink takes what a kernel produces. Its methods may block, which makes the
 // kernel wait, and must not keep their arguments.
 type sink interface {
-	// announce says that the next size bytes of text were written at once, as by one print.
-	announce(from descriptor, size int)
-	text(from descriptor, data []byte)
-	line(json []byte)
+	// Announce says that the next size bytes of text were written at once, as by one print.
+	Announce(from cellapi.Descriptor, size int)
+	Text(from cellapi.Descriptor, data []byte)
+	Line(json []byte)
 }
 
 // printTo gives out text as one print.
-func printTo(out sink, from descriptor, text string) {
-	out.announce(from, len(text))
+func printTo(out sink, from cellapi.Descriptor, text string) {
+	out.Announce(from, len(text))
 	for part := range slices.Chunk([]byte(text), pipeReadBytes) {
-		out.text(from, part)
+		out.Text(from, part)
 	}
 }
 
@@ -77,7 +77,7 @@ type kernel struct {
 	cells          int
 	processes      []int // as the last cell left them, if they were listed
 	interruptGrace time.Duration
-	queue          *queue // its context's
+	queue          *cellapi.Queue // its context's
 
 	started  chan struct{} // closed once pid or startErr is set
 	pid      int
@@ -110,7 +110,7 @@ func (k *kernel) exchange(ctx context.Context, req request, out sink) bool {
 func (k *kernel) count(c *cell, out sink) {
 	k.cells++
 	c.Count = k.cells
-	out.line(fmt.Appendf(nil, `{"type":"number_of_executions","execution_count":%d}`, c.Count))
+	out.Line(cellapi.CountLine(c.Count))
 }
 
 // catchUpEnv returns those of the sandbox's variables that the kernel has yet

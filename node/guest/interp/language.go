@@ -4,6 +4,9 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"skerry.dev/skerry/node/cellapi"
+	"skerry.dev/skerry/node/cellapi/tools"
 )
 
 // language is a kind of kernel.
@@ -22,22 +25,22 @@ type language struct {
 var (
 	python = &language{
 		name: "python", aliases: []string{"", "py"}, displayName: "Python", prepare: preparePython,
-		keywords: pythonKeywords,
+		keywords: tools.PythonKeywords,
 	}
 	javascript = &language{
 		name: "javascript", aliases: []string{"js"}, displayName: "JavaScript", prepare: prepareNode("js"),
-		keywords: javascriptKeywords,
+		keywords: tools.JavaScriptKeywords,
 	}
 	typescript = &language{
 		name: "typescript", aliases: []string{"ts"}, displayName: "TypeScript", prepare: prepareNode("ts"),
-		keywords: javascriptKeywords,
+		keywords: tools.JavaScriptKeywords,
 	}
 	bash = &language{name: "bash", displayName: "Bash", prepare: prepareBash, checkEnv: checkBashEnv}
 
 	builtInLanguages = []*language{python, javascript, typescript, bash}
 )
 
-func (l *language) defaultContextID() string { return "default-" + l.name }
+func (l *language) defaultContextID() string { return cellapi.DefaultContextID(l.name) }
 
 func languageNamed(languages []*language, name string) *language {
 	for _, l := range languages {
@@ -60,17 +63,17 @@ func (s *Service) findLanguage(name string) (*language, error) {
 		return l, nil
 	}
 	if err := broken[name]; err != nil {
-		return nil, refuse(http.StatusBadRequest, "the Jupyter kernel %s cannot be used: %v", name, err)
+		return nil, cellapi.Refuse(http.StatusBadRequest, "the Jupyter kernel %s cannot be used: %v", name, err)
 	}
 	if name == "r" || name == "java" {
-		return nil, refuse(http.StatusBadRequest, "this sandbox has no Jupyter kernel for %s. code-interpreter-v1 has one "+
+		return nil, cellapi.Refuse(http.StatusBadRequest, "this sandbox has no Jupyter kernel for %s. code-interpreter-v1 has one "+
 			"once the operator has run `skerry setup` on its node, or in a checkout `make build`, and restarted it", name)
 	}
 	var names []string
 	for _, l := range slices.Concat(builtInLanguages, installed) {
 		names = append(names, l.name)
 	}
-	return nil, refuse(http.StatusBadRequest,
+	return nil, cellapi.Refuse(http.StatusBadRequest,
 		"unknown language %.100q; this sandbox has %s. To add one, install its Jupyter kernel",
 		name, strings.Join(names, ", "))
 }

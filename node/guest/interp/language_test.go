@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 func TestEachLanguageHasItsContexts(t *testing.T) {
@@ -21,9 +23,11 @@ func TestEachLanguageHasItsContexts(t *testing.T) {
 	if got := f.startIn(shell, "ls").finish(); got.stdout != "file\n" {
 		t.Errorf("got %+v", got)
 	}
-	want := []contextBody{
-		{"default-python", "python", f.home}, {"default-javascript", "javascript", f.home},
-		{other.ID, "javascript", f.home + "/sub"}, {shell.ID, "bash", f.home + "/sub"},
+	want := []cellapi.Context{
+		{ID: "default-python", Language: "python", Cwd: f.home},
+		{ID: "default-javascript", Language: "javascript", Cwd: f.home},
+		{ID: other.ID, Language: "javascript", Cwd: f.home + "/sub"},
+		{ID: shell.ID, Language: "bash", Cwd: f.home + "/sub"},
 	}
 	if got := f.listContexts(); !slices.Equal(got, want) || f.defaultKernel() != nil {
 		t.Errorf("contexts: %+v", got)

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // environment is a list of NAME=value in which the last value of a name counts.
@@ -155,8 +157,8 @@ func (l *launch) connectOutput(log sink) (err error) {
 	var ours [2]*os.File
 	defer func() {
 		if err != nil {
-			ours[stdout].Close() // either may be nil
-			ours[stderr].Close()
+			ours[cellapi.Stdout].Close() // either may be nil
+			ours[cellapi.Stderr].Close()
 		}
 	}()
 	for from, stream := range []*io.Writer{&l.cmd.Stdout, &l.cmd.Stderr} {

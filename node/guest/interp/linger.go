@@ -2,14 +2,11 @@ package interp
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -17,27 +14,10 @@ import (
 // A cell lingers after its last statement, for the output of the work that it has started. Python's
 // and JavaScript's kernels wait for their own threads, tasks and timers. The daemon spends what is
 // left of the time on processes.
-const (
-	lingerVariable = "SKERRY_LINGER_SECONDS"
-	defaultLinger  = 3
-	maxLinger      = 3600
-	lingerPoll     = 10 * time.Millisecond
-)
+const lingerPoll = 10 * time.Millisecond
 
 // standingHelpers are in the command lines of processes that libraries keep for later use.
 var standingHelpers = []string{"multiprocessing.resource_tracker", "multiprocessing.forkserver", ".loky."}
-
-// lingerSeconds returns how long a cell may linger.
-func lingerSeconds(cellEnv, sandboxEnv map[string]string) (float64, error) {
-	text := strings.TrimSpace(cmp.Or(cellEnv[lingerVariable], sandboxEnv[lingerVariable]))
-	if text == "" {
-		return defaultLinger, nil
-	}
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds >= 0 && seconds <= maxLinger {
-		return seconds, nil
-	}
-	return 0, refuse(http.StatusBadRequest, "%s must be from 0 to %d, and is %.100q", lingerVariable, maxLinger, text)
-}
 
 // A cellReport ends a cell in Python or JavaScript. Listing the processes would slow a
 // trivial cell down, so these kernels say when there is a reason to.

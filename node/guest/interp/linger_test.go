@@ -5,11 +5,15 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // lingerFor sets the bound. Tests that expect a wait make it long, so that a busy machine cannot
 // cut that short. So do tests that expect none, which would then time out.
-func (f *fixture) lingerFor(seconds string) { f.SetEnv(map[string]string{lingerVariable: seconds}) }
+func (f *fixture) lingerFor(seconds string) {
+	f.SetEnv(map[string]string{cellapi.LingerVariable: seconds})
+}
 
 type lateCase struct{ code, stdout, stderr string }
 
@@ -146,7 +150,7 @@ func TestLateOutputInBash(t *testing.T) {
 	f.abandon("env --default-signal sleep 600 & job=$!; (sleep 0.3; echo) &")
 	f.expectOutput("kill -0 $job", "")
 	for _, seconds := range []string{"-1", "soon", "NaN", "1e9"} {
-		body := object{"code": ":", "language": "bash", "env_vars": object{lingerVariable: seconds}}
+		body := object{"code": ":", "language": "bash", "env_vars": object{cellapi.LingerVariable: seconds}}
 		f.call("POST", "/execute", body, http.StatusBadRequest)
 	}
 }
@@ -171,7 +175,7 @@ func TestTheBacklogKeepsTheNewest(t *testing.T) {
 		var b backlog
 		const prints = 20_000
 		for i := range prints {
-			printTo(&b, stdout, fmt.Sprintf("%0*d\n", size-1, i))
+			printTo(&b, cellapi.Stdout, fmt.Sprintf("%0*d\n", size-1, i))
 		}
 		kept := min(maxBacklogPieces, maxBacklogBytes/size)
 		var first, last startLog

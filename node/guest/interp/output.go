@@ -9,17 +9,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/cellapi"
 )
-
-// descriptor is one of a kernel's two text streams.
-type descriptor int
-
-const (
-	stdout descriptor = iota
-	stderr
-)
-
-func (d descriptor) String() string { return [...]string{"stdout", "stderr"}[d] }
 
 const (
 	pipeReadBytes = 32 << 10
@@ -70,7 +62,7 @@ func newOutput(files [2]*os.File, out sink) (*output, error) {
 			return nil, err
 		}
 		o.pipes[from] = &outputPipe{
-			file: file, raw: raw, from: descriptor(from), buf: make([]byte, pipeReadBytes+headerBytes),
+			file: file, raw: raw, from: cellapi.Descriptor(from), buf: make([]byte, pipeReadBytes+headerBytes),
 		}
 	}
 	for _, p := range o.pipes {
@@ -96,7 +88,7 @@ func (o *output) pump(p *outputPipe) {
 func (o *output) drain() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	a, b := o.pipes[stdout], o.pipes[stderr]
+	a, b := o.pipes[cellapi.Stdout], o.pipes[cellapi.Stderr]
 	lastOfA, lastOfB := a.reads+readsToEmpty, b.reads+readsToEmpty
 	for more := true; more && (a.reads <= lastOfA || b.reads <= lastOfB); {
 		more = o.forward()
@@ -111,7 +103,7 @@ func (o *output) forward() bool {
 	}
 	// A pipe may count as empty only if it was so after the other one was read. It cannot
 	// then hold anything that was written earlier.
-	a, b := o.pipes[stdout], o.pipes[stderr]
+	a, b := o.pipes[cellapi.Stdout], o.pipes[cellapi.Stderr]
 	a.refill(b)
 	if b.refill(a) {
 		a.refill(b)
@@ -190,7 +182,7 @@ func (o *output) close() {
 type outputPipe struct {
 	file *os.File
 	raw  syscall.RawConn
-	from descriptor
+	from cellapi.Descriptor
 
 	buf    []byte
 	unread []byte // of buf, not yet delivered
@@ -248,13 +240,13 @@ func (p *outputPipe) goesBefore(other *outputPipe) bool {
 func (p *outputPipe) deliverOne(out sink) {
 	text, from := p.unread, 1 // a mark that starts no header is text
 	if _, size, ok := parseHeader(text); ok {
-		out.announce(p.from, size)
+		out.Announce(p.from, size)
 		text, from = text[headerBytes:], 0
 	}
 	end := len(text)
 	if i := bytes.Index(text[from:], []byte(headerMark)); i >= 0 {
 		end = from + i
 	}
-	out.text(p.from, text[:end])
+	out.Text(p.from, text[:end])
 	p.unread = text[end:]
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 
 // startKernel starts a kernel, without waiting for it to be ready.
 func startKernel(
-	config *Config, lang *language, cwd string, env map[string]string, waiting *queue,
+	config *Config, lang *language, cwd string, env map[string]string, waiting *cellapi.Queue,
 ) (_ *kernel, err error) {
 	k := &kernel{
 		env:            env,
@@ -142,7 +144,7 @@ type startLog struct {
 	tail []byte
 }
 
-func (l *startLog) text(_ descriptor, data []byte) {
+func (l *startLog) Text(_ cellapi.Descriptor, data []byte) {
 	const keep = 2048
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -150,8 +152,8 @@ func (l *startLog) text(_ descriptor, data []byte) {
 	l.tail = l.tail[max(0, len(l.tail)-keep):]
 }
 
-func (l *startLog) announce(descriptor, int) {}
-func (l *startLog) line([]byte)              {}
+func (l *startLog) Announce(cellapi.Descriptor, int) {}
+func (l *startLog) Line([]byte)                      {}
 
 func (l *startLog) String() string {
 	l.mu.Lock()

@@ -21,11 +21,9 @@ import (
 	"syscall"
 	"time"
 
-	"skerry.dev/skerry/node/guest/interp/tools"
+	"skerry.dev/skerry/node/cellapi"
+	"skerry.dev/skerry/node/cellapi/tools"
 )
-
-// maxContexts does not count the default ones.
-const maxContexts = 32
 
 // Process is a started kernel. The caller's reaper owns it.
 type Process interface {
@@ -78,10 +76,10 @@ func New(config Config) *Service {
 // ahead of a template's snapshot.
 func (s *Service) Preload(ctx context.Context) error {
 	session := s.defaultSession(python)
-	if err := session.queue.enter(ctx); err != nil {
+	if err := session.queue.Enter(ctx); err != nil {
 		return err
 	}
-	defer session.queue.leave()
+	defer session.queue.Leave()
 	// Python specializes code once it has run a few times.
 	requests := append([]request{{Preload: true}}, slices.Repeat([]request{rehearsal}, 16)...)
 	for _, req := range requests {
@@ -139,7 +137,7 @@ func (s *Service) SetEnv(env map[string]string) {
 	merged := make(map[string]string, len(s.env)+len(env))
 	maps.Copy(merged, s.env)
 	for name, value := range env {
-		if checkVariable(name, value) == nil {
+		if cellapi.CheckVariable(name, value) == nil {
 			merged[name] = value
 		}
 	}
@@ -151,16 +149,6 @@ func (s *Service) Close() {
 	for _, session := range s.allSessions() {
 		session.close("the interpreter was shut down")
 	}
-}
-
-func checkVariable(name, value string) error {
-	if name == "" || strings.ContainsAny(name, "=\x00") {
-		return fmt.Errorf("%.100q is not a valid name for an environment variable", name)
-	}
-	if strings.ContainsRune(value, 0) {
-		return fmt.Errorf("environment variable %.100q contains a NUL character", name)
-	}
-	return nil
 }
 
 func (s *Service) sandboxEnv() map[string]string {
@@ -187,7 +175,7 @@ func (s *Service) findSession(id string) (*session, error) {
 	if session := s.sessionByID(id); session != nil {
 		return session, nil
 	}
-	return nil, refuse(http.StatusNotFound, "context %.100q was not found; GET /contexts lists those that exist", id)
+	return nil, cellapi.NoSuchContext(id)
 }
 
 // sessionByID returns nil if there is none. The caller holds mu.
@@ -222,9 +210,8 @@ func (s *Service) addSession(lang *language, cwd string, user User) (*session, e
 			count++
 		}
 	}
-	if count >= maxContexts {
-		return nil, refuse(http.StatusTooManyRequests,
-			"a sandbox can have %d contexts besides its default ones; delete one first", maxContexts)
+	if count >= cellapi.MaxContexts {
+		return nil, cellapi.ErrTooManyContexts
 	}
 	session := s.newSession(strings.ToLower(rand.Text()), lang, cwd, user)
 	s.sessions = append(s.sessions, session)

@@ -10,22 +10,23 @@ import (
 	"syscall"
 	"testing"
 
+	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/tools/test/need"
 )
 
-func (f *fixture) createContext(body any) (c contextBody) {
+func (f *fixture) createContext(body any) (c cellapi.Context) {
 	f.Helper()
 	f.must(json.Unmarshal(f.call("POST", "/contexts", body, 200), &c))
 	return c
 }
 
-func (f *fixture) listContexts() (list []contextBody) {
+func (f *fixture) listContexts() (list []cellapi.Context) {
 	f.Helper()
 	f.must(json.Unmarshal(f.call("GET", "/contexts", "", 200), &list))
 	return list
 }
 
-func (f *fixture) startIn(c contextBody, code string) *reply {
+func (f *fixture) startIn(c cellapi.Context, code string) *reply {
 	f.Helper()
 	return f.send("POST", "/execute", object{"code": code, "context_id": c.ID})
 }
@@ -34,10 +35,10 @@ func TestContexts(t *testing.T) {
 	f := newFixture(t)
 	dir := filepath.Join(f.home, "project")
 	f.must(os.Mkdir(dir, 0o755))
-	first := contextBody{ID: "default-python", Language: "python", Cwd: f.home}
-	node := contextBody{ID: "default-javascript", Language: "javascript", Cwd: f.home}
+	first := cellapi.Context{ID: "default-python", Language: "python", Cwd: f.home}
+	node := cellapi.Context{ID: "default-javascript", Language: "javascript", Cwd: f.home}
 	second := f.createContext(object{"cwd": "project", "language": "python"})
-	if got := f.listContexts(); second.Cwd != dir || !slices.Equal(got, []contextBody{first, node, second}) {
+	if got := f.listContexts(); second.Cwd != dir || !slices.Equal(got, []cellapi.Context{first, node, second}) {
 		t.Fatalf("contexts: %+v", got)
 	}
 
@@ -81,7 +82,7 @@ func TestContexts(t *testing.T) {
 	}
 	f.must(f.WarmUp(t.Context()))
 	f.expect("'x' in dir()", "False")
-	if got := f.listContexts(); !slices.Equal(got, []contextBody{first}) {
+	if got := f.listContexts(); !slices.Equal(got, []cellapi.Context{first}) {
 		t.Errorf("contexts: %+v", got)
 	}
 }
@@ -141,7 +142,7 @@ func TestMissingPython(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	f := newFixture(t)
-	for range maxContexts {
+	for range cellapi.MaxContexts {
 		_, err := f.addSession(python, f.home, f.config.User)
 		f.must(err)
 	}
@@ -153,7 +154,7 @@ func TestBadRequests(t *testing.T) {
 		{"POST /execute", `{"code":`, 400, "invalid JSON"},
 		{"POST /execute", `{"code":1}`, 400, "code"},
 		{"POST /execute", `{}`, 400, "code is required"},
-		{"POST /execute", `{"code":"` + strings.Repeat("x", maxRequestBytes) + `"}`, 413, "16 MiB"},
+		{"POST /execute", `{"code":"` + strings.Repeat("x", cellapi.MaxRequestBytes) + `"}`, 413, "16 MiB"},
 		{"POST /execute", `{"code":"1","context_id":"a","language":"python"}`, 400, "not both"},
 		{"POST /execute", `{"code":"1","context_id":"a"}`, 404, "not found"},
 		{"POST /execute", `{"code":"1","language":"cobol"}`, 400, "python, javascript, typescript, bash"},
@@ -166,7 +167,7 @@ func TestBadRequests(t *testing.T) {
 		{"POST /contexts/a/restart", ``, 404, "not found"},
 	} {
 		method, path, _ := strings.Cut(c.route, " ")
-		var got refusal
+		var got cellapi.Refusal
 		f.must(json.Unmarshal(f.call(method, path, c.body, c.status), &got))
 		if got.Code != c.status || !strings.Contains(got.Message, c.mention) {
 			t.Errorf("%s %.60s: %+v, want a mention of %q", c.route, c.body, got, c.mention)

@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+
+	"skerry.dev/skerry/node/cellapi"
 )
 
 // failure is why a cell did not run to its end, for a reason other than an
@@ -17,7 +19,7 @@ type failure struct {
 
 func (f *failure) Error() string { return f.name + ": " + f.value }
 
-func (f *failure) line() []byte { return errorLine(f.name, f.value, f.Error()+"\n") }
+func (f *failure) line() []byte { return cellapi.ErrorLine(f.name, f.value, f.Error()+"\n") }
 
 func stateLost(cause, consequence string) *failure {
 	value := fmt.Sprintf("%s; the context's variables and imports are gone, and %s", cause, consequence)
@@ -30,7 +32,7 @@ type session struct {
 	language    *language
 	config      *Config
 	sandboxEnv  func() map[string]string
-	queue       queue
+	queue       cellapi.Queue
 	needsReseed atomic.Bool
 
 	mu sync.Mutex
@@ -86,9 +88,9 @@ func (s *session) offerTools(ctx context.Context, k *kernel, c *cell) (withdraw 
 // runUnseen carries out a request that has no client. The caller has the turn.
 func (s *session) runUnseen(ctx context.Context, req request) error {
 	response := new(unseenResponse)
-	ctx, out := newStream(ctx, response)
+	ctx, out := cellapi.NewStream(ctx, response)
 	failure := s.run(ctx, req, out)
-	out.end()
+	out.End()
 	if failure != nil {
 		return failure
 	}
@@ -97,10 +99,10 @@ func (s *session) runUnseen(ctx context.Context, req request) error {
 
 // runIfIdle is runUnseen if a live kernel has nothing to do, and otherwise does nothing.
 func (s *session) runIfIdle(ctx context.Context, req request) error {
-	if !s.queue.enterIfEmpty() {
+	if !s.queue.EnterIfEmpty() {
 		return nil
 	}
-	defer s.queue.leave()
+	defer s.queue.Leave()
 	s.mu.Lock()
 	k := s.kernel
 	s.mu.Unlock()

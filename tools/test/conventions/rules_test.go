@@ -161,6 +161,10 @@ var nodeRules = slices.Concat(layers("node", nodeLayers), []rule{
 		why: "snapshots keep old workers running, so they share only proto with the host",
 	},
 	{
+		from: "node/cellapi/...", never: "node/...", except: "node/cellapi/...",
+		why: "the guest's daemon shares it with the agent, and must not get the host's code",
+	},
+	{
 		from: "node/sandboxes node/jobs node/proxy", never: nodeSnapshots,
 		why: "epochs, leases and repeats are tested with no machine and no store",
 	},

@@ -1,4 +1,4 @@
-// Gives a cell functions that run in its client. The Go package tools describes the protocol.
+// Gives a cell functions that run in its client. The Go package toolsocket describes the protocol.
 'use strict'
 const { connect } = require('net')
 const { types } = require('util')

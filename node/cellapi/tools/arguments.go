@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// A kernelCall is a call as a cell's code has made it.
-type kernelCall struct {
+// A Call is a call as a cell's code has made it.
+type Call struct {
 	Name       string            `json:"name"`
 	Positional []json.RawMessage `json:"positional"`
 	// Named is nil from a language that has no named arguments. Its last one may then hold them.
@@ -18,7 +18,7 @@ type kernelCall struct {
 
 // bind returns a call's arguments by name. Whether they fit the schema is for the client to
 // judge, which cannot rely on a sandbox anyway.
-func (t tool) bind(call kernelCall) (map[string]json.RawMessage, error) {
+func (t Tool) bind(call Call) (map[string]json.RawMessage, error) {
 	positional, named := call.Positional, call.Named
 	if named == nil {
 		positional, named = t.splitOffNamed(positional)
@@ -41,7 +41,7 @@ func (t tool) bind(call kernelCall) (map[string]json.RawMessage, error) {
 
 // splitOffNamed takes an object at the end for the named arguments, unless it is more likely the
 // value of the parameter in its place.
-func (t tool) splitOffNamed(all []json.RawMessage) (positional []json.RawMessage, named map[string]json.RawMessage) {
+func (t Tool) splitOffNamed(all []json.RawMessage) (positional []json.RawMessage, named map[string]json.RawMessage) {
 	last := len(all) - 1
 	if last < 0 || json.Unmarshal(all[last], &named) != nil || named == nil {
 		return all, nil
@@ -53,7 +53,7 @@ func (t tool) splitOffNamed(all []json.RawMessage) (positional []json.RawMessage
 }
 
 // completes reports whether named has only some of the parameters, and all the required ones.
-func (t tool) completes(named map[string]json.RawMessage, parameters []string) bool {
+func (t Tool) completes(named map[string]json.RawMessage, parameters []string) bool {
 	found := 0
 	for _, name := range parameters {
 		if _, given := named[name]; given {

@@ -1,16 +1,31 @@
-package interp
+package cellapi
 
 import (
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
 // maxErrorBytes is repeated in lines.py and lines.js.
 const maxErrorBytes = 256 << 10
 
-func errorLine(name, value, traceback string) []byte {
+// AppendTextLine appends the line for some output, without its end.
+func AppendTextLine(line []byte, from Descriptor, text []byte, at time.Time) []byte {
+	line = appendASCIIString(append(line, `{"type":"`+from.String()+`","text":`...), text)
+	line = strconv.AppendInt(append(line, `,"timestamp":`...), at.UnixNano(), 10)
+	return append(line, '}')
+}
+
+// CountLine gives a cell its execution count.
+func CountLine(count int) []byte {
+	return fmt.Appendf(nil, `{"type":"number_of_executions","execution_count":%d}`, count)
+}
+
+// ErrorLine reports a cell's error. It leaves out the middle of a long text.
+func ErrorLine(name, value, traceback string) []byte {
 	line := appendASCIIString([]byte(`{"type":"error","name":`), clip(name))
 	line = appendASCIIString(append(line, `,"value":`...), clip(value))
 	line = appendASCIIString(append(line, `,"traceback":`...), clip(traceback))
@@ -41,8 +56,8 @@ func resultField(mime string) string {
 	return ""
 }
 
-// resultLine describes a value, given its representations by MIME type.
-func resultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) {
+// ResultLine describes a value, given its representations by MIME type.
+func ResultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) {
 	result := map[string]any{"type": "result", "is_main_result": isMain}
 	extra := make(map[string]json.RawMessage)
 	for mime, value := range bundle {
@@ -60,7 +75,7 @@ func resultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) 
 		}
 	}
 	line, err := json.Marshal(result)
-	return escapeNonASCII(line), err
+	return EscapeNonASCII(line), err
 }
 
 func unquote(text string) string {

@@ -1,9 +1,6 @@
 // Package tools carries a cell's calls to functions that run in its client.
 //
-// A cell with tools gets a socket of its own, which ends with it. For each call the kernel
-// connects, sends a kernelCall as one line, and reads an api.ToolResult up to the end. So any thread
-// or forked child can call, and a call can never reach the client of another cell. The daemon
-// writes the call to the cell's output once, under a random ID by which the client answers it.
+// A call is written to the cell's output once, under a random ID by which the client answers it.
 package tools
 
 import (
@@ -12,23 +9,35 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/proto/api"
 )
 
 const maxNameLength = 64
 
+// The words that a tool cannot be called by.
+const (
+	PythonKeywords = `False None True and as assert async await break class continue def del elif else except
+		finally for from global if import in is lambda nonlocal not or pass raise return try while with yield`
+	JavaScriptKeywords = `Infinity NaN arguments await break case catch class const continue debugger default delete do
+		else enum eval export extends false finally for function globalThis if implements import in instanceof
+		interface let new null package private protected public return static super switch this throw true try
+		typeof undefined var void while with yield`
+)
+
 // A Set is the tools of one cell, once they have been checked.
 type Set struct {
-	tools       []tool
+	tools       []Tool
 	concurrency int
 }
 
-// A tool's exported fields are what a kernel is told of it.
-type tool struct {
+// A Tool's exported fields are what a cell is told of it.
+type Tool struct {
 	Name        string   `json:"name"`
 	Description string   `json:"description"`
 	Parameters  []string `json:"parameters"`
@@ -38,9 +47,23 @@ type tool struct {
 	timeout     time.Duration
 }
 
-// NewSet checks what a client has declared. A cell's language has the reserved words, which
-// no tool may have as its name.
-func NewSet(declared api.CellTools, reserved []string) (*Set, error) {
+// NewSet checks what a client has declared, and returns a refusal if that is wrong. No tool may
+// have one of the language's keywords as its name.
+func NewSet(declared api.CellTools, keywords string) (*Set, error) {
+	set, err := newSet(declared, strings.Fields(keywords))
+	if err != nil {
+		return nil, cellapi.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	return set, nil
+}
+
+// Tools returns them in the order in which they were declared.
+func (s *Set) Tools() []Tool { return s.tools }
+
+// Concurrency is how many calls the client may have at once.
+func (s *Set) Concurrency() int { return s.concurrency }
+
+func newSet(declared api.CellTools, reserved []string) (*Set, error) {
 	if len(declared.Tools) > api.MaxTools {
 		return nil, fmt.Errorf("a cell can have %d tools, and this has %d", api.MaxTools, len(declared.Tools))
 	}
@@ -61,22 +84,22 @@ func NewSet(declared api.CellTools, reserved []string) (*Set, error) {
 	return set, nil
 }
 
-func (s *Set) find(name string) (tool, bool) {
-	i := slices.IndexFunc(s.tools, func(t tool) bool { return t.Name == name })
+func (s *Set) find(name string) (Tool, bool) {
+	i := slices.IndexFunc(s.tools, func(t Tool) bool { return t.Name == name })
 	if i < 0 {
-		return tool{}, false
+		return Tool{}, false
 	}
 	return s.tools[i], true
 }
 
-func newTool(given api.Tool, reserved []string) (tool, error) {
+func newTool(given api.Tool, reserved []string) (Tool, error) {
 	if err := checkName(given.Name, reserved); err != nil {
-		return tool{}, err
+		return Tool{}, err
 	}
 	if limit := api.MaxToolTimeout.Seconds(); given.TimeoutSeconds < 0 || given.TimeoutSeconds > limit {
-		return tool{}, fmt.Errorf("its timeout must be above 0, and at most %.0f seconds", limit)
+		return Tool{}, fmt.Errorf("its timeout must be above 0, and at most %.0f seconds", limit)
 	}
-	t := tool{
+	t := Tool{
 		Name:        given.Name,
 		Description: given.Description,
 		Parameters:  []string{},
@@ -85,7 +108,7 @@ func newTool(given api.Tool, reserved []string) (tool, error) {
 		timeout:     cmp.Or(time.Duration(given.TimeoutSeconds*float64(time.Second)), api.DefaultToolTimeout),
 	}
 	if len(given.InputSchema) > 0 && t.readSchema(given.InputSchema) != nil {
-		return tool{}, errors.New(`its schema must be like {"type": "object", "properties": {...}, "required": [...]}`)
+		return Tool{}, errors.New(`its schema must be like {"type": "object", "properties": {...}, "required": [...]}`)
 	}
 	return t, nil
 }
@@ -106,7 +129,7 @@ func checkName(name string, reserved []string) error {
 var errSchema = errors.New("not the schema of an object")
 
 // readSchema finds the parameters. Their order is that of the text, which a map would lose.
-func (t *tool) readSchema(text json.RawMessage) error {
+func (t *Tool) readSchema(text json.RawMessage) error {
 	var schema struct {
 		Type       string
 		Properties json.RawMessage

@@ -1,10 +1,10 @@
-package interp
+package cellapi
 
 import (
 	"bytes"
 	"context"
 	"net/http"
-	"strconv"
+	"slices"
 	"sync"
 	"time"
 )
@@ -24,8 +24,20 @@ const (
 	maxPrintBytes = 4 << 20
 )
 
-// stream is the response to /execute: lines of ASCII JSON. It is a sink.
-type stream struct {
+// A Descriptor is one of a cell's two text streams.
+type Descriptor int
+
+// The descriptors.
+const (
+	Stdout Descriptor = iota
+	Stderr
+)
+
+func (d Descriptor) String() string { return [...]string{"stdout", "stderr"}[d] }
+
+// A Stream is the response to /execute: lines of ASCII JSON. It is safe for concurrent use,
+// and keeps none of the bytes that it is given. Its methods block while the client is slow to read.
+type Stream struct {
 	w       http.ResponseWriter
 	control *http.ResponseController
 	cancel  context.CancelFunc
@@ -46,11 +58,11 @@ type pendingText struct {
 	missing int       // how many bytes of a print have yet to come
 }
 
-// newStream begins a response, which the caller must end. The context it
+// NewStream begins a response, which the caller must end. The context it
 // returns also ends when a write fails.
-func newStream(ctx context.Context, w http.ResponseWriter) (context.Context, *stream) {
+func NewStream(ctx context.Context, w http.ResponseWriter) (context.Context, *Stream) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	s := &stream{w: w, control: http.NewResponseController(w), flushSoon: true}
+	s := &Stream{w: w, control: http.NewResponseController(w), flushSoon: true}
 	ctx, s.cancel = context.WithCancel(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,7 +70,16 @@ func newStream(ctx context.Context, w http.ResponseWriter) (context.Context, *st
 	return ctx, s
 }
 
-func (s *stream) announce(from descriptor, size int) {
+// Print adds the text of one print.
+func (s *Stream) Print(from Descriptor, text []byte) {
+	s.Announce(from, len(text))
+	for part := range slices.Chunk(text, batchBytes) {
+		s.Text(from, part)
+	}
+}
+
+// Announce says that the next size bytes of text were written at once, as by one print.
+func (s *Stream) Announce(from Descriptor, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -69,7 +90,8 @@ func (s *stream) announce(from descriptor, size int) {
 	s.pending[from].missing = size
 }
 
-func (s *stream) text(from descriptor, data []byte) {
+// Text adds output, which may be cut anywhere.
+func (s *Stream) Text(from Descriptor, data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -105,25 +127,27 @@ func (p *pendingText) add(data []byte) {
 	p.data = append(p.data, data...)
 }
 
-func (s *stream) line(json []byte) {
+// Line adds a line of ASCII JSON, which is given without its end.
+func (s *Stream) Line(json []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return
 	}
-	s.encodeEarlierText(stdout)
-	s.encodeEarlierText(stderr)
+	s.encodeEarlierText(Stdout)
+	s.encodeEarlierText(Stderr)
 	s.lines = append(append(s.lines, json...), '\n')
 	s.added()
 }
 
-func (s *stream) end() {
+// End writes the last line.
+func (s *Stream) End() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer.Stop()
 	if !s.closed {
 		for from, pending := range s.pending {
-			s.encodeText(descriptor(from), len(pending.data))
+			s.encodeText(Descriptor(from), len(pending.data))
 		}
 		s.lines = append(s.lines, `{"type":"end_of_execution"}`+"\n"...)
 		s.write() // net/http flushes as the handler returns
@@ -132,8 +156,15 @@ func (s *stream) end() {
 	s.cancel()
 }
 
-// flush sends the lines so far without delay.
-func (s *stream) flush() {
+// Cut leaves the response without its last line, so that no client takes it for whole.
+func (s *Stream) Cut() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+}
+
+// Flush sends the lines so far without delay.
+func (s *Stream) Flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
@@ -143,7 +174,7 @@ func (s *stream) flush() {
 }
 
 // tick sends what has gathered, or else a keepalive.
-func (s *stream) tick() {
+func (s *Stream) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -158,7 +189,7 @@ func (s *stream) tick() {
 		if time.Since(pending.since) >= lineDelay && n == 0 {
 			n = wholeRunes(pending.data)
 		}
-		s.encodeText(descriptor(from), n)
+		s.encodeText(Descriptor(from), n)
 		s.flushSoon = s.flushSoon || wholeRunes(s.pending[from].data) > 0
 	}
 	if len(s.lines) == 0 && !s.lastWrite.IsZero() && time.Since(s.lastWrite) >= keepaliveInterval {
@@ -176,7 +207,7 @@ func (s *stream) tick() {
 }
 
 // added sees to it that new output is sent.
-func (s *stream) added() {
+func (s *Stream) added() {
 	if len(s.lines) >= batchBytes {
 		s.write()
 	}
@@ -187,35 +218,31 @@ func (s *stream) added() {
 }
 
 // encodeEarlierText keeps pending text ahead of what comes next, unless it is part of a print under way.
-func (s *stream) encodeEarlierText(from descriptor) {
+func (s *Stream) encodeEarlierText(from Descriptor) {
 	if pending := s.pending[from]; pending.missing == 0 {
 		s.encodeText(from, wholeRunes(pending.data))
 	}
 }
 
 // encodeIfFinished makes a message of the pending text, if that ends in a newline.
-func (s *stream) encodeIfFinished(from descriptor) {
+func (s *Stream) encodeIfFinished(from Descriptor) {
 	if data := s.pending[from].data; bytes.HasSuffix(data, []byte("\n")) {
 		s.encodeText(from, len(data))
 	}
 }
 
 // encodeText turns the first n pending bytes into a line.
-func (s *stream) encodeText(from descriptor, n int) {
+func (s *Stream) encodeText(from Descriptor, n int) {
 	if n == 0 {
 		return
 	}
 	pending := &s.pending[from]
-	s.lines = append(s.lines, `{"type":"`+from.String()+`","text":`...)
-	s.lines = appendASCIIString(s.lines, pending.data[:n])
-	s.lines = append(s.lines, `,"timestamp":`...)
-	s.lines = strconv.AppendInt(s.lines, pending.since.UnixNano(), 10)
-	s.lines = append(s.lines, "}\n"...)
+	s.lines = append(AppendTextLine(s.lines, from, pending.data[:n], pending.since), '\n')
 	pending.data = pending.data[:copy(pending.data, pending.data[n:])]
 	pending.since = time.Now()
 }
 
-func (s *stream) write() {
+func (s *Stream) write() {
 	// A writer that has no deadlines leaves the bound to its connection.
 	_ = s.control.SetWriteDeadline(time.Now().Add(stallTimeout))
 	_, err := s.w.Write(s.lines)
@@ -224,7 +251,7 @@ func (s *stream) write() {
 	s.check(err)
 }
 
-func (s *stream) check(writeErr error) {
+func (s *Stream) check(writeErr error) {
 	if writeErr != nil {
 		s.closed = true
 		s.cancel()

@@ -1,4 +1,4 @@
-package interp
+package cellapi
 
 import (
 	"unicode/utf16"
@@ -24,8 +24,8 @@ func appendASCIIString(dst, text []byte) []byte {
 	return append(dst, '"')
 }
 
-// escapeNonASCII returns the same JSON in ASCII.
-func escapeNonASCII(json []byte) []byte {
+// EscapeNonASCII returns the same JSON in ASCII.
+func EscapeNonASCII(json []byte) []byte {
 	dst := make([]byte, 0, len(json))
 	for _, r := range string(json) {
 		if r < utf8.RuneSelf {

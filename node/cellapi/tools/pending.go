@@ -14,13 +14,13 @@ type Pending struct {
 }
 
 type pendingCall struct {
-	server *Server
+	caller *Caller
 	answer chan api.ToolResult // has room for one
 }
 
-// Answer hands a result to its call. It reports false if no such call is waiting, as when
+// answer hands a result to its call. It reports false if no such call is waiting, as when
 // this is a second answer.
-func (p *Pending) Answer(result api.ToolResult) bool {
+func (p *Pending) answer(result api.ToolResult) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	call, found := p.calls[result.ID]
@@ -28,25 +28,25 @@ func (p *Pending) Answer(result api.ToolResult) bool {
 		return false
 	}
 	delete(p.calls, result.ID)
-	<-call.server.slots
-	if call.answer == nil || call.server.cell.Err() != nil {
+	<-call.caller.slots
+	if call.answer == nil || call.caller.cell.Err() != nil {
 		return false
 	}
 	call.answer <- result
 	return true
 }
 
-// add takes over the slot that the caller has taken from server.
-func (p *Pending) add(server *Server) (id string, answer <-chan api.ToolResult) {
+// add takes over the slot that the caller has taken from caller.
+func (p *Pending) add(caller *Caller) (id string, answer <-chan api.ToolResult) {
 	// A counter would repeat after a rollback, and a late answer would then reach another call.
 	id = rand.Text()
-	call := pendingCall{server, make(chan api.ToolResult, 1)}
+	call := pendingCall{caller, make(chan api.ToolResult, 1)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.calls == nil {
 		p.calls = make(map[string]pendingCall)
 	}
-	if server.open.Err() == nil { // or else nothing would ever remove it
+	if caller.open.Err() == nil { // or else nothing would ever remove it
 		p.calls[id] = call
 	}
 	return id, call.answer
@@ -59,16 +59,16 @@ func (p *Pending) giveUp(id string) bool {
 	defer p.mu.Unlock()
 	call, found := p.calls[id]
 	if found {
-		p.calls[id] = pendingCall{server: call.server}
+		p.calls[id] = pendingCall{caller: call.caller}
 	}
 	return found
 }
 
-func (p *Pending) forget(server *Server) {
+func (p *Pending) forget(caller *Caller) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for id, call := range p.calls {
-		if call.server == server {
+		if call.caller == caller {
 			delete(p.calls, id)
 		}
 	}

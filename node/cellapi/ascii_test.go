@@ -1,8 +1,9 @@
-package interp
+package cellapi
 
 import (
 	"encoding/json"
 	"testing"
+	"unicode/utf8"
 )
 
 // Text cut at any point must decode to what it does when whole.
@@ -14,7 +15,7 @@ func FuzzASCIIString(f *testing.F) {
 		roundTrip := func(part []byte) (decoded string) {
 			line := append(appendASCIIString([]byte(`{"text":`), part), '}')
 			var got struct{ Text string }
-			if !isASCIIObject(line) || json.Unmarshal(line, &got) != nil {
+			if utf8.RuneCount(line) != len(line) || !utf8.Valid(line) || json.Unmarshal(line, &got) != nil {
 				t.Fatalf("%q became %s", part, line)
 			}
 			return got.Text
