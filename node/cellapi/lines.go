@@ -56,8 +56,9 @@ func resultField(mime string) string {
 	return ""
 }
 
-// ResultLine describes a value, given its representations by MIME type.
-func ResultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) {
+// ResultLine describes a value, given its representations by MIME type. If its text is as the
+// language would write the value, isLiteral is set, and a string loses its quotes.
+func ResultLine(bundle map[string]json.RawMessage, isMain, isLiteral bool) ([]byte, error) {
 	result := map[string]any{"type": "result", "is_main_result": isMain}
 	extra := make(map[string]json.RawMessage)
 	for mime, value := range bundle {
@@ -66,7 +67,7 @@ func ResultLine(bundle map[string]json.RawMessage, isMain bool) ([]byte, error) 
 		case field == "":
 			extra[mime] = value
 			result["extra"] = extra
-		case field == "text" && json.Unmarshal(value, &text) == nil:
+		case field == "text" && isLiteral && json.Unmarshal(value, &text) == nil:
 			result[field] = unquote(text)
 		case (field == "png" || field == "jpeg" || field == "pdf") && json.Unmarshal(value, &text) == nil:
 			result[field] = strings.ReplaceAll(text, "\n", "") // some kernels wrap their base64

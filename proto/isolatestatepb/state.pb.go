@@ -279,6 +279,130 @@ func (x *Extent) GetPosition() uint64 {
 	return 0
 }
 
+// A Context is what is kept of one of an isolate's contexts, beside its engine's pages.
+type Context struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Language string                 `protobuf:"bytes,2,opt,name=language,proto3" json:"language,omitempty"`
+	Cwd      string                 `protobuf:"bytes,3,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// Contexts are listed in this order.
+	CreatedUnixNanos int64 `protobuf:"varint,4,opt,name=created_unix_nanos,json=createdUnixNanos,proto3" json:"created_unix_nanos,omitempty"`
+	// How many cells it has begun.
+	Count int32 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	// In the saved pages, a cell has begun and has not ended.
+	CellWaiting bool `protobuf:"varint,6,opt,name=cell_waiting,json=cellWaiting,proto3" json:"cell_waiting,omitempty"`
+	// The saved pages wait for a tool or a fetch.
+	CallsWaiting bool `protobuf:"varint,7,opt,name=calls_waiting,json=callsWaiting,proto3" json:"calls_waiting,omitempty"`
+	// When they want a TimerDue. Zero is never.
+	TimerUnixNanos int64 `protobuf:"varint,8,opt,name=timer_unix_nanos,json=timerUnixNanos,proto3" json:"timer_unix_nanos,omitempty"`
+	// How many messages have been left out of the output that is kept for the next cell.
+	DroppedMessages int64 `protobuf:"varint,9,opt,name=dropped_messages,json=droppedMessages,proto3" json:"dropped_messages,omitempty"`
+	// A turn has changed files, and has not been saved yet.
+	FilesAhead    bool `protobuf:"varint,10,opt,name=files_ahead,json=filesAhead,proto3" json:"files_ahead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Context) Reset() {
+	*x = Context{}
+	mi := &file_isolatestatepb_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Context) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Context) ProtoMessage() {}
+
+func (x *Context) ProtoReflect() protoreflect.Message {
+	mi := &file_isolatestatepb_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Context.ProtoReflect.Descriptor instead.
+func (*Context) Descriptor() ([]byte, []int) {
+	return file_isolatestatepb_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Context) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Context) GetLanguage() string {
+	if x != nil {
+		return x.Language
+	}
+	return ""
+}
+
+func (x *Context) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *Context) GetCreatedUnixNanos() int64 {
+	if x != nil {
+		return x.CreatedUnixNanos
+	}
+	return 0
+}
+
+func (x *Context) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Context) GetCellWaiting() bool {
+	if x != nil {
+		return x.CellWaiting
+	}
+	return false
+}
+
+func (x *Context) GetCallsWaiting() bool {
+	if x != nil {
+		return x.CallsWaiting
+	}
+	return false
+}
+
+func (x *Context) GetTimerUnixNanos() int64 {
+	if x != nil {
+		return x.TimerUnixNanos
+	}
+	return 0
+}
+
+func (x *Context) GetDroppedMessages() int64 {
+	if x != nil {
+		return x.DroppedMessages
+	}
+	return 0
+}
+
+func (x *Context) GetFilesAhead() bool {
+	if x != nil {
+		return x.FilesAhead
+	}
+	return false
+}
+
 var File_isolatestatepb_state_proto protoreflect.FileDescriptor
 
 const file_isolatestatepb_state_proto_rawDesc = "" +
@@ -304,7 +428,20 @@ const file_isolatestatepb_state_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x04R\x06length\x12\x14\n" +
 	"\x05layer\x18\x03 \x01(\x04R\x05layer\x12\x1a\n" +
-	"\bposition\x18\x04 \x01(\x04R\bpositionB(Z&skerry.dev/skerry/proto/isolatestatepbb\x06proto3"
+	"\bposition\x18\x04 \x01(\x04R\bposition\"\xd1\x02\n" +
+	"\aContext\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1a\n" +
+	"\blanguage\x18\x02 \x01(\tR\blanguage\x12\x10\n" +
+	"\x03cwd\x18\x03 \x01(\tR\x03cwd\x12,\n" +
+	"\x12created_unix_nanos\x18\x04 \x01(\x03R\x10createdUnixNanos\x12\x14\n" +
+	"\x05count\x18\x05 \x01(\x05R\x05count\x12!\n" +
+	"\fcell_waiting\x18\x06 \x01(\bR\vcellWaiting\x12#\n" +
+	"\rcalls_waiting\x18\a \x01(\bR\fcallsWaiting\x12(\n" +
+	"\x10timer_unix_nanos\x18\b \x01(\x03R\x0etimerUnixNanos\x12)\n" +
+	"\x10dropped_messages\x18\t \x01(\x03R\x0fdroppedMessages\x12\x1f\n" +
+	"\vfiles_ahead\x18\n" +
+	" \x01(\bR\n" +
+	"filesAheadB(Z&skerry.dev/skerry/proto/isolatestatepbb\x06proto3"
 
 var (
 	file_isolatestatepb_state_proto_rawDescOnce sync.Once
@@ -319,12 +456,13 @@ func file_isolatestatepb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_isolatestatepb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_isolatestatepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_isolatestatepb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_isolatestatepb_state_proto_goTypes = []any{
 	(Change_Kind)(0), // 0: skerry.isolatestate.v1.Change.Kind
 	(*Record)(nil),   // 1: skerry.isolatestate.v1.Record
 	(*Change)(nil),   // 2: skerry.isolatestate.v1.Change
 	(*Extent)(nil),   // 3: skerry.isolatestate.v1.Extent
+	(*Context)(nil),  // 4: skerry.isolatestate.v1.Context
 }
 var file_isolatestatepb_state_proto_depIdxs = []int32{
 	2, // 0: skerry.isolatestate.v1.Record.changes:type_name -> skerry.isolatestate.v1.Change
@@ -348,7 +486,7 @@ func file_isolatestatepb_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isolatestatepb_state_proto_rawDesc), len(file_isolatestatepb_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -265,7 +265,7 @@ func relayJupyter(m *jupyter.Message, out sink) []byte {
 		}
 		printTo(out, from, m.Text)
 	case len(m.Data) > 0 && slices.Contains([]string{"execute_result", "display_data", "update_display_data"}, m.Type):
-		line, err := cellapi.ResultLine(m.Data, m.Type == "execute_result")
+		line, err := cellapi.ResultLine(m.Data, m.Type == "execute_result", true)
 		if err != nil {
 			return (&failure{"InvalidResult", err.Error()}).line()
 		}

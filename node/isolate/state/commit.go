@@ -18,6 +18,7 @@ type Change struct {
 	key  string
 	size int64
 	runs []Run
+	from string // the key whose stored parts take the place of runs, if it is set
 }
 
 // A Run is part of a value.
@@ -28,13 +29,19 @@ type Run struct {
 
 // Put gives a key a new value.
 func Put(key string, value []byte) Change {
-	return Change{isolatestatepb.Change_KIND_PUT, key, int64(len(value)), []Run{{Data: value}}}
+	return Change{kind: isolatestatepb.Change_KIND_PUT, key: key, size: int64(len(value)), runs: []Run{{Data: value}}}
 }
 
 // Patch cuts a value to size or extends it with a hole, and writes runs over it. Those are in
 // order, and do not overlap. A key that has no value starts with an empty one.
 func Patch(key string, size int64, runs ...Run) Change {
-	return Change{isolatestatepb.Change_KIND_PATCH, key, size, runs}
+	return Change{kind: isolatestatepb.Change_KIND_PATCH, key: key, size: size, runs: runs}
+}
+
+// PatchFrom is Patch with the parts between the holes of another value, as that was before the commit.
+// It copies nothing. So a change that is too large for memory can be gathered under another key first.
+func PatchFrom(key string, size int64, from string) Change {
+	return Change{kind: isolatestatepb.Change_KIND_PATCH, key: key, size: size, from: from}
 }
 
 // Delete removes a key, if it is there.
@@ -53,6 +60,7 @@ func (s *State) Commit(changes ...Change) error {
 	}
 	file, err := s.openForAppend()
 	if err == nil {
+		s.addSources(record, changes) // only now, since a new layer moves extents
 		err = s.append(file, record, changes)
 	}
 	if err != nil {
@@ -87,6 +95,18 @@ func (s *State) openForAppend() (*os.File, error) {
 		return s.startLayer()
 	}
 	return os.OpenFile(s.newest().path(s.dir), os.O_WRONLY|os.O_APPEND, 0)
+}
+
+func (s *State) addSources(record *isolatestatepb.Record, changes []Change) {
+	for i, c := range changes {
+		if c.from == "" {
+			continue
+		}
+		source, _ := s.index.get(c.from)
+		for _, x := range source.patched(c.size, nil).extents {
+			record.Changes[i].Extents = append(record.Changes[i].Extents, x.message())
+		}
+	}
 }
 
 // append closes the file.

@@ -98,9 +98,7 @@ func (s *State) indexRecord(prefix string, kept []layer) (record *isolatestatepb
 				x.position = int64(record.DataBytes)
 				record.DataBytes += uint64(x.length)
 			}
-			change.Extents = append(change.Extents, &isolatestatepb.Extent{
-				Offset: uint64(x.offset), Length: uint64(x.length), Layer: x.layer, Position: uint64(x.position),
-			})
+			change.Extents = append(change.Extents, x.message())
 		}
 		record.Changes = append(record.Changes, change)
 	})

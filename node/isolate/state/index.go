@@ -30,6 +30,12 @@ func (x extent) part(from, to int64) extent {
 	return extent{from, min(to, x.end()) - from, x.layer, x.position + from - x.offset}
 }
 
+func (x extent) message() *isolatestatepb.Extent {
+	return &isolatestatepb.Extent{
+		Offset: uint64(x.offset), Length: uint64(x.length), Layer: x.layer, Position: uint64(x.position),
+	}
+}
+
 // An entry never changes, so a Reader may keep it.
 type entry struct {
 	key     string

@@ -184,6 +184,16 @@ func TestASnapshotAddsOnlyWhatHasChanged(t *testing.T) {
 	}
 }
 
+func TestPatchFromKeepsWhatIsUnderTheHoles(t *testing.T) {
+	s := New(t.TempDir())
+	check(t, s.Commit(Put("a", []byte("abcdef")), Patch("b", 9, Run{1, []byte("X")}, Run{4, []byte("YYYYY")})))
+	check(t, s.Save(t.TempDir()))
+	check(t, s.Commit(PatchFrom("a", 7, "b"), Delete("b")))
+	s, err := Open(s.dir)
+	check(t, err)
+	model{"a": []byte("aXcdYYY")}.mustMatch(t, s)
+}
+
 func TestSaveOnlyLeavesNoTrace(t *testing.T) {
 	s := New(t.TempDir())
 	check(t, s.Commit(Put("c/memory", []byte("secret")), Put("f/file", []byte("text"))))
