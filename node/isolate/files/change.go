@@ -139,15 +139,16 @@ func (b *batch) move(from, to, owner string, withParents bool) error {
 		b.ended = append(b.ended, old)
 	}
 	b.events = append(b.events, event{renamed, source})
-	room := b.files.limit.nameBytes // a move can make thousands of paths long at once
+	var moved usage // a move can make thousands of paths long at once
 	for _, old := range b.tree.appendAll(nil, source) {
 		v := proto.CloneOf(old)
 		v.Path = []byte(to + strings.TrimPrefix(pathOf(old), from))
 		if err := checkPath(pathOf(v)); err != nil {
 			return err
 		}
-		if room -= int64(len(v.Path)); room < 0 {
-			return b.files.namesFull()
+		moved.nameBytes += int64(len(v.Path))
+		if err := b.files.limit.admit(moved); err != nil {
+			return err
 		}
 		b.ended = append(b.ended, old)
 		b.begin(v)

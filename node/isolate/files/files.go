@@ -48,7 +48,7 @@ func keyOf(prefix string, id uint64) string { return prefix + strconv.FormatUint
 // An FS is one isolate's files. It is safe for concurrent use, and has no goroutine and no open file.
 type FS struct {
 	state    *state.State
-	limit    usage
+	limit    limit
 	watchers fileapi.Watchers
 	memory   atomic.Int64
 

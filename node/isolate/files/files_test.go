@@ -185,6 +185,29 @@ func TestWatchers(t *testing.T) {
 		"CREATE:b/f/tmp/b/f WRITE:b/f/tmp/b/f REMOVE:b/f REMOVE:b REMOVE:.]")
 }
 
+func TestADraftReplacesAllOrNothing(t *testing.T) {
+	source, in := newIsolate(t), newIsolate(t)
+	source.do("WRITE -r /a/b/f text", "WRITE /empty", "MAKE_DIR /dir")
+	in.do("WRITE /a old", "WRITE /gone")
+	for _, bad := range []string{"relative", "/a/../b", "/tmp", "/ok", "/ok/below", "/\x00", "/large"} {
+		draft := in.files.NewDraft()
+		in.check(draft.Add(Entry{Path: "/ok"}, strings.NewReader("x")))
+		in.contains(fmt.Sprint(draft.Add(Entry{Path: bad}, strings.NewReader(strings.Repeat("x", testDiskBytes)))),
+			fmt.Sprintf("the file %q: ", bad))
+		draft.Discard()
+	}
+	in.equal([]any{in.op("READ /a"), in.files.staged, len(in.state.Keys(contentsPrefix))}, "[old 0 2]")
+
+	draft := in.files.NewDraft()
+	defer draft.Discard()
+	in.check(source.files.Walk(draft.Add))
+	in.check(draft.Commit(state.Put("other", nil)))
+	later := openIsolate(t, in.dir)
+	in.equal(later.diff(""), source.diff(""))
+	in.equal([]any{later.op("READ /a/b/f"), later.state.Keys("o"), len(later.state.Keys(contentsPrefix))},
+		"[text [other] 2]")
+}
+
 func TestStoredFilesStillOpen(t *testing.T) {
 	storedtest.Each(t, "isolate-files", Format, func(t *testing.T, dir string) {
 		in := openIsolate(t, dir)

@@ -16,12 +16,15 @@ const (
 	versionOverhead = 768
 )
 
-// usage is what the files take, or may.
-type usage struct{ bytes, entries, nameBytes int64 }
+// usage is what the files take, and a limit is what they may.
+type (
+	usage struct{ bytes, entries, nameBytes int64 }
+	limit struct{ usage }
+)
 
-func limitFor(diskBytes int64) usage {
+func limitFor(diskBytes int64) limit {
 	entries := min(max(diskBytes/bytesPerEntry, minEntries), maxEntries)
-	return usage{bytes: diskBytes, entries: entries, nameBytes: entries * nameBytesPerEntry}
+	return limit{usage{bytes: diskBytes, entries: entries, nameBytes: entries * nameBytesPerEntry}}
 }
 
 func (u *usage) count(v *version, sign int64) {
@@ -51,20 +54,31 @@ func full(format string, args ...any) error {
 	return fullError(fmt.Sprintf(format, args...) + "; remove some files, or use the template code-interpreter-v1")
 }
 
-// checkRoom lets the files shrink even if they are over a limit.
-func (f *FS) checkRoom(more usage) error {
-	used := f.tree.used
+// admit returns a fullError if used is beyond the limit.
+func (l *limit) admit(used usage) error {
 	switch {
-	case more.bytes > 0 && used.bytes+f.staged+more.bytes > f.limit.bytes:
-		return full("its files take at most %d MB", f.limit.bytes>>20)
-	case more.entries > 0 && used.entries+more.entries > f.limit.entries:
-		return full("it has room for %d files and directories", f.limit.entries)
-	case more.nameBytes > 0 && used.nameBytes+more.nameBytes > f.limit.nameBytes:
-		return f.namesFull()
+	case used.bytes > l.bytes:
+		return full("its files take at most %d MB", l.bytes>>20)
+	case used.entries > l.entries:
+		return full("it has room for %d files and directories", l.entries)
+	case used.nameBytes > l.nameBytes:
+		return full("its files' paths and metadata take at most %d KiB together", l.nameBytes>>10)
 	}
 	return nil
 }
 
-func (f *FS) namesFull() error {
-	return full("its files' paths and metadata take at most %d KiB together", f.limit.nameBytes>>10)
+// checkRoom looks only at what grows, so the files can shrink even if they are over a limit. It needs mu.
+func (f *FS) checkRoom(more usage) error {
+	grown := func(used, more int64) int64 {
+		if more <= 0 {
+			return 0
+		}
+		return used + more
+	}
+	used := f.tree.used
+	return f.limit.admit(usage{
+		bytes:     grown(used.bytes+f.staged, more.bytes),
+		entries:   grown(used.entries, more.entries),
+		nameBytes: grown(used.nameBytes, more.nameBytes),
+	})
 }
