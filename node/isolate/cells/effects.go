@@ -118,7 +118,7 @@ func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
 		err = k.service.gate.awaitThawed(k.ctx)
 	}
 	if err != nil {
-		return &isolatepb.FileResponse{Error: &isolatepb.Exception{Name: "EIO", Message: err.Error()}}
+		return fileFailure(err)
 	}
 	// The worker's clock stops meanwhile, so without this a loop of file calls would outlast every limit.
 	began := time.Now()
@@ -128,6 +128,10 @@ func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
 		t.interrupt(t.whyStopped(isolatepb.Stop_STOP_TIME_LIMIT))
 	}
 	return response
+}
+
+func fileFailure(err error) *isolatepb.FileResponse {
+	return &isolatepb.FileResponse{Error: &isolatepb.Exception{Name: "EIO", Message: err.Error()}}
 }
 
 // beginChangingFiles keeps snapshots away until the turn is saved, since the files are ahead of the

@@ -39,6 +39,10 @@ const (
 // maxSavedBytes bounds the saved state of all an isolate's contexts.
 func maxSavedBytes(memoryBytes int64) int64 { return 2 * isolatepb.MaxStateBytes(memoryBytes) }
 
+func (s *Service) limits(run time.Duration) *isolatepb.Limits {
+	return &isolatepb.Limits{RunNanos: int64(run), MemoryBytes: s.cfg.MemoryBytes}
+}
+
 // A budget is a token bucket for the turns between cells. The zero value is full.
 type budget struct {
 	mu sync.Mutex

@@ -68,6 +68,7 @@ type Service struct {
 	toolBytes  atomic.Int64 // of the arguments and results that are held
 	ranNanos   atomic.Int64
 	savedBytes atomic.Int64
+	importing  atomic.Bool
 
 	mu       sync.Mutex
 	sessions []*session // oldest first
@@ -91,6 +92,9 @@ func newService(cfg Config) *Service {
 // and the calls that were waiting fail. Timers wait for Start.
 func Open(cfg Config) (*Service, error) {
 	s := newService(cfg)
+	if err := dropImport(cfg.State); err != nil {
+		return nil, err
+	}
 	for _, id := range savedContexts(cfg.State) {
 		session, err := s.openSession(id)
 		if err != nil {
@@ -186,13 +190,7 @@ func (s *Service) defaultSession(lang *language) *session {
 func (s *Service) addSession(lang *language, cwd string) (*session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	count := 0
-	for _, session := range s.sessions {
-		if session.id != cellapi.DefaultContextID(session.language.name) {
-			count++
-		}
-	}
-	if count >= cellapi.MaxContexts {
+	if countAdded(s.sessions) >= cellapi.MaxContexts {
 		return nil, cellapi.ErrTooManyContexts
 	}
 	added := &session{
@@ -203,6 +201,16 @@ func (s *Service) addSession(lang *language, cwd string) (*session, error) {
 	}
 	s.sessions = append(s.sessions, added)
 	return added, nil
+}
+
+// countAdded leaves out the default contexts.
+func countAdded(sessions []*session) (count int) {
+	for _, session := range sessions {
+		if !session.isDefault() {
+			count++
+		}
+	}
+	return count
 }
 
 // removeSession ends a context.

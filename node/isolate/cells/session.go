@@ -30,6 +30,8 @@ type session struct {
 
 func (s *session) keys() keys { return keysOf(s.id) }
 
+func (s *session) isDefault() bool { return s.id == cellapi.DefaultContextID(s.language.name) }
+
 func (s *session) describe() cellapi.Context {
 	return cellapi.Context{ID: s.id, Language: s.language.name, Cwd: s.cwd}
 }

@@ -93,8 +93,7 @@ func (t *turn) runAndSave() error {
 			return err
 		}
 	}
-	limits := &isolatepb.Limits{RunNanos: int64(t.runLimit()), MemoryBytes: k.service.cfg.MemoryBytes}
-	end, err := k.runner.Run(t.ctx, &isolatepb.Turn{Events: t.events, Limits: limits}, t)
+	end, err := k.runner.Run(t.ctx, &isolatepb.Turn{Events: t.events, Limits: k.service.limits(t.runLimit())}, t)
 	if err != nil {
 		t.charge(t.ranBefore(err))
 		return err
