@@ -93,6 +93,9 @@ func current(t *testing.T) entries {
 		if err != nil || !strings.HasSuffix(path, ".proto") {
 			return err
 		}
+		if strings.HasPrefix(path, "montypb/") {
+			return nil // both its ends are in one image, and it is never stored
+		}
 		file, err := protoregistry.GlobalFiles.FindFileByPath(path)
 		if err != nil {
 			return fmt.Errorf("import the package of %s in this test: %w", path, err)

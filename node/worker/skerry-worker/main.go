@@ -17,6 +17,7 @@ import (
 
 	"skerry.dev/skerry/node/worker"
 	"skerry.dev/skerry/node/worker/engine"
+	"skerry.dev/skerry/node/worker/monty"
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -56,7 +57,11 @@ func run() error {
 }
 
 func openEngines() (map[isolatepb.Engine]engine.Engine, error) {
-	return map[isolatepb.Engine]engine.Engine{}, nil
+	python, err := monty.Open(enginesDir)
+	if err != nil {
+		return nil, err
+	}
+	return map[isolatepb.Engine]engine.Engine{isolatepb.Engine_ENGINE_MONTY: python}, nil
 }
 
 // confine keeps this process and its children from gaining rights, and them from reading its memory.

@@ -1,0 +1,128 @@
+"""What edited cells use; see the Go package source. Monty runs this, so it keeps to the subset.
+
+As a module it has globals of its own, and so sees the built-ins that a cell has hidden.
+"""
+
+import os
+from typing import Any
+
+# Functions of the engine's, which it puts in once it has imported this.
+host: dict[str, Any] = {}
+
+# The tool that each name was last given to, and what the tools of this cell hide.
+lent: dict[str, Any] = {}
+hidden: dict[str, Any] = {}
+_builtins: dict[str, Any] = {}
+
+variables = locals
+_isinstance = isinstance
+
+_FORMATS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_latex_": "text/latex",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_json_": "application/json",
+    "_repr_javascript_": "application/javascript",
+}
+
+
+def formats(value: Any) -> dict[str, Any]:
+    found = {"text/plain": repr(value)}
+    for method, mime in _FORMATS.items():
+        if hasattr(value, method) and not _isinstance(value, type):
+            found[mime] = getattr(value, method)()
+    return found
+
+
+def display(*values: Any) -> None:
+    for value in values:
+        host["display"](formats(value))
+
+
+def lend(tools: dict[str, Any], namespace: dict[str, Any]) -> list[str]:
+    """Keeps what the tools will hide, and returns its names."""
+    hidden.clear()
+    for name, tool in tools.items():
+        if name not in lent:
+            try:
+                _builtins[name] = eval(name, {})
+            except NameError:
+                pass
+        if name in namespace and (name not in lent or namespace[name] is not lent[name]):
+            hidden[name] = namespace[name]
+        elif name in _builtins:
+            hidden[name] = _builtins[name]
+        lent[name] = tool
+    return list(hidden)
+
+
+class ToolError:
+    """The parts of the message of a tool's error."""
+
+    def __init__(self, tool: str, name: str, message: str) -> None:
+        self.tool = tool
+        self.name = name
+        self.message = message
+
+
+def view(value: Any) -> Any:
+    """Returns a ToolError for a tool's error, and any other value as it is."""
+    if _isinstance(value, Exception) and value.args:
+        parts = str(value.args[0]).split(": ", 2)
+        if len(parts) == 3 and parts[0] in lent:
+            return ToolError(*parts)
+    return value
+
+
+def isinstance(value: Any, kind: Any) -> bool:
+    return _isinstance(view(value), kind)
+
+
+def caught() -> type[BaseException]:
+    """Returns a class that catches the exception under way only if that is a tool's."""
+    try:
+        raise  # noqa: PLE0704 (an except clause calls this)
+    except BaseException as error:  # noqa: BLE001
+        if view(error) is not error:
+            return type(error)
+        return KeyboardInterrupt if _isinstance(error, SystemExit) else SystemExit
+
+
+class _Environ:
+    """Changes variables for good. It has no __setitem__, since that could not call the engine."""
+
+    def __init__(self) -> None:
+        self._draft: dict[str, str] = {}
+
+    def draft(self) -> dict[str, str]:
+        self._draft = dict(os.environ)
+        return self._draft
+
+    def save(self) -> None:
+        old = os.environ
+        self.update({name: value for name, value in self._draft.items() if value != old.get(name)})
+
+    def update(self, *others: Any, **named: str) -> None:
+        for name, value in dict(*others, **named).items():
+            for text in name, value:
+                if not _isinstance(text, str):
+                    raise TypeError(f"str expected, not {type(text).__name__}")
+            host["set_variable"](name, value)
+
+    def setdefault(self, name: str, value: str) -> str:
+        if name not in os.environ:
+            self.update({name: value})
+        return os.environ[name]
+
+    def pop(self, name: str, *fallback: Any) -> Any:
+        value = os.environ.pop(name, *fallback)
+        host["set_variable"](name, None)
+        return value
+
+    def clear(self) -> None:
+        for name in os.environ:
+            host["set_variable"](name, None)
+
+
+environ = _Environ()

@@ -1,0 +1,126 @@
+package monty
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestLimitsKeepEarlierVariables(t *testing.T) {
+	for name, c := range map[string]struct {
+		code, want string
+		isEndless  bool
+	}{
+		"a loop":              {"while True:\n    try: pass\n    except BaseException: pass", "", true},
+		"a loop in a builtin": {"sum(range(10**15))", "", true},
+		"a loop of calls":     {"import os\nwhile True: os.getenv('A')", "", true},
+		"a regular expression": {
+			"import re\nwhile True:\n    try: re.match(r'(a|a)*(?<!b)\\1c', 'a' * 80)\n    except Exception: pass", "", true,
+		},
+		"recursion":          {"def f(): f()\nf()", "RecursionError", false},
+		"a deep value":       {"a = []\nfor i in range(10**5): a = [a]\nprint(a == [a])", "RecursionError", false},
+		"many objects":       {"a = []\nwhile True: a.append(str(len(a)) * 500)", "MemoryError: the cell needed more", false},
+		"one object":         {"'a' * 10**12", "the isolate's 64 MiB", false},
+		"a doubling":         {"a = 'a'\nwhile True: a += a", "the isolate's 64 MiB", false},
+		"entropy":            {"import os\nos.urandom(10**12)", "MemoryError", false},
+		"too much to save":   {"a = 'a' * (40 << 20)", "too large to be saved", false},
+		"a result that fans": {"a = ['x' * 1000]\nfor i in range(40): a = [a, a]\na", "MemoryError", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSandbox(t)
+			s.run("kept = 7")
+			if c.isEndless {
+				s.timeLimit = 50 * time.Millisecond
+			}
+			o := s.run(c.code)
+			if o.err == nil && o.crash == nil || !strings.Contains(o.String(), c.want) {
+				t.Errorf("gave %.300q, want an error with %q", o, c.want)
+			}
+			if len(o.err.GetTraceback()) > 2000 {
+				t.Errorf("the traceback has %d bytes", len(o.err.Traceback))
+			}
+			s.timeLimit = time.Minute
+			s.expect("kept, len('b' * (4 << 20))", "(7, 4194304)")
+		})
+	}
+}
+
+func TestAQuarterOfMemoryCanBeKept(t *testing.T) {
+	s := newSandbox(t)
+	s.expect("a = 'a' * (15 << 20)", "")
+	s.expect("len(a)", "15728640")
+}
+
+func TestAKilledProcess(t *testing.T) {
+	s := newSandbox(t)
+	s.run("kept = 7")
+	s.staysOpen = true
+	s.slot.(*slot).process.kill()
+	s.expect("kept", "7")
+
+	s.staysOpen = false
+	s.files = killing(s.slot.(*slot).process)
+	s.expectPart("kept = 8\nprint('before')\nopen('a')", "before\nInterpreterCrashed", "killed")
+	s.expect("kept", "7")
+}
+
+func TestASlotCarriesNothingOver(t *testing.T) {
+	first := newSandbox(t)
+	second := *first
+	first.run("import os, random\nrandom.seed(1)\nsecret = 'of the first'\nos.environ['A'] = secret\ndisplay(1)")
+	first.start("import time\ntime.sleep(100)", "tool")
+	second.expect("import os\nlist(locals()), os.getenv('A')", "(['os'], None)")
+	second.expectPart("tool()", "NameError")
+	if strings.Contains(string(second.saved), "of the first") {
+		t.Error("the second state has bytes of the first")
+	}
+}
+
+func TestADamagedState(t *testing.T) {
+	s := newSandbox(t)
+	s.run("x = 1")
+	for _, state := range [][]byte{{1}, s.saved[:len(s.saved)-9], []byte("{]\x02\x00\x00\x00")} {
+		if err := s.slot.Load(len(state), func(into []byte) error { copy(into, state); return nil }); err == nil {
+			t.Errorf("%q was loaded", state)
+		}
+	}
+	s.saved = s.saved[20:]
+	if o := s.run("x"); o.crash == nil {
+		t.Errorf("a damaged dump gave %q", o)
+	}
+}
+
+func TestCopiesGetFreshRandomness(t *testing.T) {
+	for _, c := range []struct {
+		before, draw string
+		isFresh      bool
+	}{
+		{"", "random.random()", true},
+		{"random.random()", "random.random()", true},
+		{"random.gauss(0, 1)", "random.gauss(0, 1)", true},
+		{"held = [random.Random()]\nheld[0].random()", "held[0].random()", true},
+		{"random.seed(1)\nrandom.seed()", "random.random()", true},
+		{"r = random.Random()\nr.seed(1)\nrandom.random()", "random.random()", true},
+		{"random.seed(1)\nr = random.Random()\nr.random()", "r.random()", true},
+		{"import os", "os.urandom(16)", true},
+		{"random.seed(1)\nrandom.random()", "random.random()", false},
+		{"from random import seed\nseed(1)", "random.random()", false},
+		{"r = random.Random(1)\nrandom.random()", "r.random()", false},
+		{"r = random.Random()\nr.seed(1)", "r.random()", false},
+	} {
+		s := newSandbox(t)
+		s.run("import random\n" + c.before)
+		first, second := s.fork().run(c.draw), s.fork().run(c.draw)
+		if len(first.results) != 1 || (first.String() != second.String()) != c.isFresh {
+			t.Errorf("after %q, two copies drew %s and %s", c.before, first, second)
+		}
+	}
+}
+
+func BenchmarkFirstCell(b *testing.B) {
+	s := newSandbox(b)
+	for b.Loop() {
+		s.saved = nil
+		s.expect("1 + 1", "2")
+	}
+}

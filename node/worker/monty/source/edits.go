@@ -1,0 +1,74 @@
+package source
+
+import "slices"
+
+const (
+	caughtClass  = Helpers + ".caught()"
+	environ      = Helpers + ".environ"
+	environDraft = environ + ".draft()"
+	environSave  = "; " + environ + ".save()"
+)
+
+// replace returns an edit of the tokens from first to last.
+func (t *text) replace(first, last int, with string) edit {
+	return edit{t.tokens[first].start, t.tokens[last].end, with}
+}
+
+// toolErrorEdits make ToolError work. Monty's exceptions can have neither a class of their own nor
+// attributes, so a tool's error is a built-in one, which the helpers know by its message.
+func (t *text) toolErrorEdits() (edits []edit) {
+	exceptions := map[string]bool{} // variables that may hold one
+	inExcept := false
+	for i, tok := range t.tokens {
+		switch word := t.word(i); {
+		case word == "except":
+			inExcept = true
+		case word == ":" && tok.depth == 0:
+			inExcept = false
+		case inExcept && word == "ToolError" && t.word(i-1) != ".":
+			edits = append(edits, t.replace(i, i, caughtClass))
+		case inExcept && word == "as":
+			exceptions[t.word(i+1)] = true
+		case t.has(i, "isinstance", "(") && t.word(t.closing(i+1)-1) == "ToolError":
+			edits = append(edits, t.replace(i, i, Helpers+".isinstance"))
+			exceptions[t.word(i+2)] = true
+		}
+	}
+	for i := range t.tokens {
+		isOwn := slices.Contains([]string{"tool", "name", "message"}, t.word(i+2))
+		if isOwn && t.word(i+1) == "." && exceptions[t.word(i)] && t.word(i-1) != "." {
+			edits = append(edits, t.replace(i, i, Helpers+".view("+t.word(i)+")"))
+		}
+	}
+	return edits
+}
+
+// environEdits make changes to os.environ last. Monty gives a new dictionary at each use.
+func (t *text) environEdits() (edits []edit) {
+	for i := range t.tokens {
+		if !t.has(i, "os", ".", "environ") || t.word(i-1) == "." {
+			continue
+		}
+		switch {
+		case t.word(i+3) == "." && slices.Contains([]string{"update", "setdefault", "pop", "clear"}, t.word(i+4)):
+			edits = append(edits, t.replace(i, i+2, environ))
+		case t.word(i+3) == "[" && t.isAssignment(t.closing(i+3)+1):
+			end := t.statementEnd(i)
+			edits = append(edits, t.replace(i, i+2, environDraft), edit{end, end, environSave})
+		}
+	}
+	return edits
+}
+
+// isAssignment reports whether the operator at i is one that assigns a string.
+func (t *text) isAssignment(i int) bool {
+	return (t.word(i) == "=" || t.has(i, "+", "=")) && t.tokens[i].depth == 0
+}
+
+// statementEnd returns the offset at which the simple statement with the token at i ends.
+func (t *text) statementEnd(i int) int32 {
+	for i+1 < len(t.tokens) && t.tokens[i+1].indent < 0 && t.word(i+1) != ";" {
+		i++
+	}
+	return t.tokens[i].end
+}
