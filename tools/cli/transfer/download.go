@@ -135,7 +135,11 @@ func (j *job) downloadTree(ctx context.Context, remote string) error {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		writer.CloseWithError(j.shell(ctx, `cd "$p" && exec tar -cf - .`, remote, skerry.Stdio{Out: writer}))
+		if j.isIsolate() {
+			writer.CloseWithError(j.packByCalls(ctx, remote, writer))
+		} else {
+			writer.CloseWithError(j.shell(ctx, `cd "$p" && exec tar -cf - .`, remote, skerry.Stdio{Out: writer}))
+		}
 	}()
 	defer func() {
 		cancel()

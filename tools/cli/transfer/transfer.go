@@ -1,6 +1,7 @@
 // Package transfer copies files and directories between this host and a sandbox, as
 // `cp -r` would. A file goes through the sandbox's file API. A directory goes as one stream
-// through the sandbox's tar, which keeps modes, links and names that are not UTF-8.
+// through the sandbox's tar, which keeps modes, links and names that are not UTF-8. In an isolate
+// it goes file by file.
 package transfer
 
 import (

@@ -45,7 +45,7 @@ func Upload(ctx context.Context, sandbox *skerry.Sandbox, local, remote string, 
 	} else {
 		line.Expect(info.Size())
 		err = sandbox.Upload(ctx, j.Destination, j.counted(file))
-		if err == nil && info.Mode().IsRegular() && info.Mode()&0o100 != 0 {
+		if err == nil && info.Mode().IsRegular() && info.Mode()&0o100 != 0 && !j.isIsolate() {
 			err = j.shell(ctx, `[ -x "$p" ] || chmod +x "$p"`, j.Destination, skerry.Stdio{})
 		}
 	}
@@ -63,6 +63,9 @@ func (j *job) uploadTree(ctx context.Context, dir string) error {
 		reader.Close()
 		<-packed
 	}()
+	if j.isIsolate() {
+		return j.extractByCalls(ctx, reader)
+	}
 	return j.shell(ctx, `mkdir -p "$p" && cd "$p" && exec tar -xof -`, j.Destination, skerry.Stdio{In: reader})
 }
 
@@ -106,6 +109,10 @@ func (j *job) packEntry(archive *tar.Writer, full, name string, entry fs.DirEntr
 		header.Typeflag = tar.TypeDir
 		return archive.WriteHeader(header)
 	case fs.ModeSymlink:
+		if j.isIsolate() {
+			j.skip(name, "is a symbolic link, which an isolate cannot have")
+			return nil
+		}
 		target, err := os.Readlink(full)
 		if err != nil {
 			return err
