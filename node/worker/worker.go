@@ -7,7 +7,7 @@ package worker
 import (
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"sync"
 
 	"skerry.dev/skerry/node/worker/engine"
@@ -32,17 +32,6 @@ func New(engines map[isolatepb.Engine]engine.Engine) *Worker {
 	return w
 }
 
-// Serve serves the node's connections, until the listener fails.
-func (w *Worker) Serve(l net.Listener) error {
-	for {
-		link, err := l.Accept()
-		if err != nil {
-			return err
-		}
-		go w.serve(isolatepb.NewConn(link))
-	}
-}
-
 // Close frees the slots that no turn is using.
 func (w *Worker) Close() {
 	for _, cache := range w.caches {
@@ -50,8 +39,9 @@ func (w *Worker) Close() {
 	}
 }
 
-// serve closes the connection at the first error, from which the node learns of it.
-func (w *Worker) serve(conn *isolatepb.Conn) {
+// Serve serves one of the node's connections. It closes that at the first error, which tells the node.
+func (w *Worker) Serve(link io.ReadWriteCloser) {
+	conn := isolatepb.NewConn(link)
 	defer conn.Close()
 	for {
 		message := &isolatepb.NodeMessage{}

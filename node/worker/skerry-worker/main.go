@@ -3,11 +3,9 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log"
-	"net"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -47,13 +45,17 @@ func run() error {
 	debug.FreeOSMemory() // or the compiler's garbage would be in the snapshot
 
 	// The node saves the machine once this answers.
-	config := net.ListenConfig{KeepAlive: -1} // probes would wake an idle worker
-	config.SetMultipathTCP(false)
-	l, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", isolatepb.Port))
+	l, err := listen()
 	if err != nil {
 		return err
 	}
-	return w.Serve(l)
+	for {
+		link, err := l.accept()
+		if err != nil {
+			return err
+		}
+		go w.Serve(link)
+	}
 }
 
 func openEngines() (map[isolatepb.Engine]engine.Engine, error) {

@@ -23,7 +23,9 @@ func NewPool(t testing.TB, engines Engines, bounds workers.Bounds) (*workers.Poo
 	machines := &Machines{Serve: func(l net.Listener) {
 		w := worker.New(engines)
 		defer w.Close()
-		_ = w.Serve(l) // until the machine is destroyed
+		for link, err := l.Accept(); err == nil; link, err = l.Accept() {
+			go w.Serve(link)
+		}
 	}}
 	pool := workers.New(workers.Config{Machines: machines, Bounds: bounds, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(pool.Close)
