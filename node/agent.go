@@ -17,6 +17,8 @@ import (
 	"skerry.dev/skerry/node/capture"
 	"skerry.dev/skerry/node/history"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/isolate"
+	"skerry.dev/skerry/node/isolate/workers"
 	"skerry.dev/skerry/node/jobs"
 	"skerry.dev/skerry/node/mounts"
 	"skerry.dev/skerry/node/pool"
@@ -47,13 +49,16 @@ type agent struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup // the loops that run until ctx ends
 
-	host    *instance.Host
-	archive *archive.Archive
-	pool    *pool.Pool
-	builder *build.Builder
-	volumes *mounts.Homes
+	host     *instance.Host
+	archive  *archive.Archive
+	pool     *pool.Pool
+	workers  *workers.Pool
+	isolates *isolate.Host
+	builder  *build.Builder
+	volumes  *mounts.Homes
 
 	table     *sandboxes.Table
+	histories history.Registry
 	starter   *starter.Starter
 	jobs      *jobs.Runner
 	capturer  *capture.Capturer
@@ -90,6 +95,9 @@ func openAgent(ctx context.Context, cfg Config, host *instance.Host, snapshots *
 	if err := a.membership.recall(ctx); err != nil {
 		return nil, err
 	}
+	if err := a.openIsolates(); err != nil {
+		return nil, err
+	}
 	// The volumes need to know which store the node has joined, if any.
 	home, err := volume.OpenHome(filepath.Join(cfg.Dir, volumesDir), snapshots.Store, cfg.Logger)
 	if err != nil {
@@ -114,22 +122,43 @@ func openAgent(ctx context.Context, cfg Config, host *instance.Host, snapshots *
 	return a, nil
 }
 
+// openIsolates starts no worker. The first isolate does.
+func (a *agent) openIsolates() error {
+	dir, err := a.host.IsolatesDir()
+	if err != nil {
+		return err
+	}
+	a.workers = workers.New(workers.Config{
+		Machines: workers.Starter[*instance.Worker](a.host.StartWorker),
+		IsShort:  func() bool { return a.monitor.Last().IsShort },
+		Logger:   a.cfg.Logger,
+	})
+	a.isolates = isolate.NewHost(isolate.Config{
+		Dir:     dir,
+		Images:  a.host.Kept(),
+		Workers: a.workers,
+		Egress:  func(dir string) isolate.Egress { return a.host.AddresslessEgress(dir) },
+		Logger:  a.cfg.Logger,
+	})
+	return nil
+}
+
 // wire makes the parts that have nothing on the disk.
 func (a *agent) wire() {
 	name, logger := a.cfg.Credentials.Name, a.cfg.Logger
-	histories := &history.Registry{}
 	planner := &pressure.Planner[sandboxes.ID]{}
 	brake := pressure.NewBrake(logger)
 
 	a.forks = capture.NewForks(a.archive, forkKept)
 	a.starter = &starter.Starter{
-		Pool:    a.pool,
-		Archive: a.archive,
-		Memory:  a.host.Memory(),
-		Want:    planner.Want,
-		IsFork:  a.forks.Has,
-		Timeout: jobs.Timeout,
-		Logger:  logger,
+		Pool:     a.pool,
+		Isolates: a.isolates,
+		Archive:  a.archive,
+		Memory:   a.host.Memory(),
+		Want:     planner.Want,
+		IsFork:   a.forks.Has,
+		Timeout:  jobs.Timeout,
+		Logger:   logger,
 	}
 	a.timelines = timeline.New(a.ctx, timeline.Config{
 		Node:      name,
@@ -147,7 +176,7 @@ func (a *agent) wire() {
 		Node:         name,
 		Pool:         starter.WarmPool{Pool: a.pool},
 		Starter:      a.starter,
-		Histories:    histories,
+		Histories:    &a.histories,
 		OpenTimeline: a.timelines.Open,
 		Volumes:      a.volumes,
 		Fence:        a.host.Fence,
@@ -176,7 +205,7 @@ func (a *agent) wire() {
 	a.webhooks = webhook.NewPoster(a.host.Egress())
 	a.jobs = jobs.New(a.ctx, jobs.Config{Do: a.doJob, Accepts: a.acceptsJob})
 	a.transfer = transfer.New(a.archive, a.cfg.Credentials, jobs.Timeout, logger)
-	a.proxy = proxy.New(a.ctx, a.table, brake, histories)
+	a.proxy = proxy.New(a.ctx, a.table, brake, &a.histories)
 }
 
 // recover picks up where an earlier agent left off.
@@ -187,6 +216,13 @@ func (a *agent) recover() error {
 	}
 	for _, survivor := range survivors {
 		a.table.Adopt(a.starter.Survivor(survivor))
+	}
+	isolates, err := a.isolates.Recover()
+	if err != nil {
+		return err
+	}
+	for _, survivor := range isolates {
+		a.table.Adopt(starter.IsolateSurvivor(survivor))
 	}
 	if err := a.timelines.RemoveStale(a.table.All()); err != nil {
 		return err
@@ -227,6 +263,7 @@ func (a *agent) run(stop context.Context, port net.Listener, member *gossip.Memb
 	a.tasks.Go(func() { member.Run(a.ctx) })
 	a.tasks.Go(func() { a.pool.Run(a.ctx) })
 	a.tasks.Go(func() { a.monitor.Run(a.ctx) })
+	a.tasks.Go(func() { a.histories.Run(a.ctx) })
 	a.tasks.Go(func() { a.publishReports(member) })
 
 	routes := a.builder.Route(a.volumes.Route(http.HandlerFunc(a.serveCall)))
@@ -257,6 +294,8 @@ func (a *agent) close() {
 	a.jobs.Close()
 	a.timelines.Close()
 	a.table.Close()
+	a.workers.Close()
+	a.isolates.Close()
 	a.transfer.Close()
 	a.volumes.Close()
 	a.forks.Close()

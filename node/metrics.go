@@ -35,6 +35,7 @@ func (a *agent) measure(s telemetry.Scrape) {
 		r.Pressure != "")
 	a.table.Measure(s)
 	a.pool.Measure(s)
+	a.workers.Measure(s)
 	a.builder.Measure(s)
 	a.host.Egress().Measure(s)
 }

@@ -5,7 +5,7 @@
 // This package wires the parts together, and hands each command to one of them:
 //
 //	sandboxes  the table of copies: admission, epochs, leases
-//	starter    finds the instance for a new copy, with pool and archive
+//	starter    finds the instance for a new copy, with pool, isolate and archive
 //	jobs       runs each slow command once
 //	capture    pauses, forks, checkpoints and snapshots
 //	transfer   copies snapshots between regions

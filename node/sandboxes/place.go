@@ -67,6 +67,10 @@ func (t *Table) admitLocked(place *nodepb.Place) (costMB int64, refusal *nodepb.
 	if place.Displaced {
 		freeMB = t.freeForSuspendedMBLocked()
 	}
+	alike, most := len(t.copies)-int(t.isolates), maxMachines
+	if place.Spec().IsIsolate() {
+		alike, most = int(t.isolates), nodepb.MaxIsolates
+	}
 	isResume := place.PausedEpoch != 0 || place.Displaced
 	switch {
 	case t.capacity.Pressure != "" && !isResume:
@@ -75,18 +79,10 @@ func (t *Table) admitLocked(place *nodepb.Place) (costMB int64, refusal *nodepb.
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FAILED, "template %s is not ready", place.TemplateId)
 	case costMB > freeMB:
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "full: %d MB are needed and %d are free", costMB, freeMB)
-	case t.hasMostLocked(place):
+	case alike >= most:
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "full: it has %d sandboxes", len(t.copies))
 	}
 	return costMB, nil
-}
-
-// hasMostLocked reports whether the node has as many sandboxes of the place's kind as it can.
-func (t *Table) hasMostLocked(place *nodepb.Place) bool {
-	if place.Spec().IsIsolate() {
-		return t.isolates >= nodepb.MaxIsolates
-	}
-	return len(t.copies)-int(t.isolates) >= maxMachines
 }
 
 // costOf reports false for a template that this node cannot start yet.

@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/node/cache"
 	"skerry.dev/skerry/node/host/hostmem"
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/isolate"
 	"skerry.dev/skerry/node/pool"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/node/sandboxes"
@@ -33,9 +34,10 @@ const (
 
 // A Starter implements sandboxes.Starter.
 type Starter struct {
-	Pool    *pool.Pool
-	Archive *archive.Archive
-	Memory  *hostmem.Meter
+	Pool     *pool.Pool
+	Isolates *isolate.Host
+	Archive  *archive.Archive
+	Memory   *hostmem.Meter
 	// Want has idle sandboxes give up so much memory, until done is called.
 	Want func(mb int64) (done func())
 	// IsFork reports whether a snapshot may be only in this node's cache.
@@ -48,6 +50,9 @@ type Starter struct {
 // Start implements sandboxes.Starter.
 func (s *Starter) Start(ctx context.Context, req sandboxes.StartRequest) (_ sandboxes.Instance, reused bool, _ error) {
 	switch {
+	case req.Place.Spec().IsIsolate():
+		in, err := s.startIsolate(ctx, req)
+		return in, false, err
 	case req.Place.From != nil:
 		return s.startSaved(ctx, req)
 	case req.Ready != nil:
