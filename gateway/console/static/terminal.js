@@ -97,6 +97,7 @@ export function terminalPanel({ signal, sandbox, record }, isOperator) {
 function obstacleTo({ data, error }) {
   if (error?.status === 404) return "The sandbox does not exist now.";
   if (error) return "The sandbox's state is not known now.";
+  if (data?.runtime?.startsWith("isolate")) return "An isolate has no terminal. Use the template code-interpreter-v1 or base.";
   if (data?.condition === "unreachable") return "The sandbox's node is unreachable.";
   if (data?.condition === "in-transit") return "The sandbox is on its way to another node.";
   return data?.state === "paused" ? "The sandbox is paused. Resume it first." : "";

@@ -16,6 +16,10 @@ import (
 // maxListed bounds the answer of list_sandboxes.
 const maxListed = 200
 
+// isolateNotice corrects the tools' descriptions, which are of Linux sandboxes.
+const isolateNotice = "It is an isolate, with no Linux, commands or packages. " +
+	"run_code takes JavaScript (the default in isolate-js), TypeScript, or a subset of Python (in isolate-python)."
+
 func addSandboxTools(server *mcp.Server) {
 	additive := &mcp.ToolAnnotations{DestructiveHint: new(false)}
 	addTool(server, &mcp.Tool{
@@ -67,6 +71,9 @@ func createSandbox(ctx context.Context, c *caller, in createInput, a *answer) er
 		"sandbox_id":           sandbox.SandboxID,
 		"region":               sandbox.Region,
 		"ends_once_unused_for": c.idle().String(),
+	}
+	if api.IsIsolate(sandbox.Runtime) {
+		result["limits"] = isolateNotice
 	}
 	if sandbox.Existed {
 		result["note"] = "it had this name already, and still has its variables and files"

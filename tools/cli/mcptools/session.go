@@ -184,6 +184,9 @@ func (s *session) useDefault(ctx context.Context, a *answer) (*skerry.Sandbox, e
 	}
 	a.textf("[Started %s as your default sandbox, with no earlier variables or files. It ends once unused for %s.]",
 		sandbox.SandboxID, s.idle())
+	if api.IsIsolate(sandbox.Runtime) {
+		a.textf("[%s]", isolateNotice)
+	}
 	return sandbox, nil
 }
 
