@@ -45,6 +45,8 @@ func RefusalStatus(reason failure.Reason) int {
 		return http.StatusTooManyRequests
 	case failure.Conflict:
 		return http.StatusConflict
+	case failure.Unsupported:
+		return http.StatusNotImplemented
 	case failure.NoStep:
 		return http.StatusNotFound
 	default:

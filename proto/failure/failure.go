@@ -28,6 +28,7 @@ const (
 	InDoubt     = schedulerpb.Failure_REASON_IN_DOUBT
 	Fetching    = schedulerpb.Failure_REASON_FETCHING
 	NoStep      = schedulerpb.Failure_REASON_NO_STEP
+	Unsupported = schedulerpb.Failure_REASON_UNSUPPORTED
 )
 
 // codes has the RPC code that each reason travels under. These cannot change, because
@@ -47,6 +48,7 @@ var codes = []struct {
 	{Conflict, connect.CodeAlreadyExists},
 	{Elsewhere, connect.CodeOutOfRange},
 	{InDoubt, connect.CodeDataLoss},
+	{Unsupported, connect.CodeUnavailable},
 }
 
 // New returns an error with a reason. The cause, which may be nil, is its message.

@@ -28,6 +28,7 @@ func TestEveryReasonReachesTheCallerUnderItsReleasedCode(t *testing.T) {
 		Other: "unknown", NotLeader: "aborted", Raced: "aborted", NotFound: "not_found", Unavailable: "unavailable",
 		Busy: "resource_exhausted", Quota: "failed_precondition", Conflict: "already_exists",
 		Elsewhere: "out_of_range", InDoubt: "data_loss", Fetching: "unavailable", NoStep: "not_found",
+		Unsupported: "unavailable",
 	}
 	for number := range schedulerpb.Failure_Reason_name {
 		reason := Reason(number)

@@ -52,6 +52,9 @@ const (
 	Failure_REASON_FETCHING Failure_Reason = 10
 	// The sandbox's timeline has no step with that number.
 	Failure_REASON_NO_STEP Failure_Reason = 140
+	// This kind of sandbox can never do that. It is no conflict, since E2B's SDKs take that of a
+	// pause for success.
+	Failure_REASON_UNSUPPORTED Failure_Reason = 290
 )
 
 // Enum value maps for Failure_Reason.
@@ -69,6 +72,7 @@ var (
 		9:   "REASON_IN_DOUBT",
 		10:  "REASON_FETCHING",
 		140: "REASON_NO_STEP",
+		290: "REASON_UNSUPPORTED",
 	}
 	Failure_Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED": 0,
@@ -83,6 +87,7 @@ var (
 		"REASON_IN_DOUBT":    9,
 		"REASON_FETCHING":    10,
 		"REASON_NO_STEP":     140,
+		"REASON_UNSUPPORTED": 290,
 	}
 )
 
@@ -162,9 +167,9 @@ var File_schedulerpb_failure_proto protoreflect.FileDescriptor
 
 const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\n" +
-	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xcd\x02\n" +
+	"\x19schedulerpb/failure.proto\x12\x13skerry.scheduler.v1\"\xe6\x02\n" +
 	"\aFailure\x12;\n" +
-	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\x84\x02\n" +
+	"\x06reason\x18\x01 \x01(\x0e2#.skerry.scheduler.v1.Failure.ReasonR\x06reason\"\x9d\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11REASON_NOT_LEADER\x10\x01\x12\x10\n" +
@@ -178,7 +183,8 @@ const file_schedulerpb_failure_proto_rawDesc = "" +
 	"\x0fREASON_IN_DOUBT\x10\t\x12\x13\n" +
 	"\x0fREASON_FETCHING\x10\n" +
 	"\x12\x13\n" +
-	"\x0eREASON_NO_STEP\x10\x8c\x01B%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
+	"\x0eREASON_NO_STEP\x10\x8c\x01\x12\x17\n" +
+	"\x12REASON_UNSUPPORTED\x10\xa2\x02B%Z#skerry.dev/skerry/proto/schedulerpbb\x06proto3"
 
 var (
 	file_schedulerpb_failure_proto_rawDescOnce sync.Once
