@@ -63,6 +63,7 @@ func TestRuntime(t *testing.T) {
 	s.run("an agent that ends during a pause", testBrokenPause)
 	s.run("diffs", testDiffs)
 	s.run("adoption", testAdoption)
+	s.run("workers for isolates", testWorkers)
 	ownTests(s)
 }
 
