@@ -32,9 +32,12 @@ type History interface {
 	StepDiff(echo.Context) error
 }
 
-// A Forker makes copies of the sandbox in a request's path.
-type Forker interface {
+// A Starter starts sandboxes for a request's tenant.
+type Starter interface {
+	// Fork makes copies of the sandbox in the request's path.
 	Fork(echo.Context, api.Fork) ([]api.Forked, error)
+	// CreateFilled keeps a new sandbox only if fill succeeds, and returns its ID.
+	CreateFilled(c echo.Context, body api.NewSandbox, fill func(id string) error) (string, error)
 }
 
 // Handlers serves the routes.
@@ -54,7 +57,7 @@ type Handlers struct {
 }
 
 // Register adds the routes, and middleware that times the API's creates.
-func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History, forker Forker) {
+func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History, starter Starter) {
 	e.Use(h.timeCreates)
 	for _, path := range []string{"/console", "/console/"} {
 		e.GET(path, func(c echo.Context) error {
@@ -82,7 +85,9 @@ func (h *Handlers) Register(e *echo.Echo, guard *auth.Guard, history History, fo
 	e.GET(sandbox+"/timeline", history.Timeline, viewer, auth.AsOwner)
 	e.GET(sandbox+"/timeline/:step", history.Step, viewer, auth.AsOwner)
 	e.GET(sandbox+"/timeline/:step/diff", history.StepDiff, viewer, auth.AsOwner)
-	e.POST(sandbox+"/fork", forkFromStep(forker), viewer, auth.AsOwner)
+	e.POST(sandbox+"/fork", forkFromStep(starter), viewer, auth.AsOwner)
+	e.POST("/console/api/isolates", h.importIsolate(starter), viewer, auth.AsOwner)
+	e.POST(sandbox+"/export", h.exportIsolate, viewer, auth.AsOwner)
 	e.GET(sandbox+"/terminal", h.terminal, acceptKeyAsProtocol, viewer, auth.AsOwner)
 }
 

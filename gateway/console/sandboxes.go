@@ -53,7 +53,7 @@ func (h *Handlers) showSandbox(c echo.Context) error {
 }
 
 // forkFromStep answers with only the copy's ID, since the page is never given tokens.
-func forkFromStep(forker Forker) echo.HandlerFunc {
+func forkFromStep(starter Starter) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		var body api.StepFork
 		if err := httpx.ReadJSON(c, &body); err != nil {
@@ -62,7 +62,7 @@ func forkFromStep(forker Forker) echo.HandlerFunc {
 		if body.Step == nil {
 			return httpx.BadRequest("step is required: the number of a step, or 0 for the state before the first")
 		}
-		outcomes, err := forker.Fork(c, api.Fork{Step: body.Step, Timeout: body.Timeout})
+		outcomes, err := starter.Fork(c, api.Fork{Step: body.Step, Timeout: body.Timeout})
 		if err != nil {
 			return err
 		}

@@ -42,14 +42,15 @@ type Instance struct {
 	cells  *cells.Service
 	egress Egress
 	// answers is closed during a pause.
-	answers gate
+	answers   gate
+	exporting chan struct{} // see portable.Isolate
 
 	acting  sync.Once
 	destroy sync.Once
 }
 
 func (h *Host) newInstance(id string, spec *directorypb.MachineSpec, image string) *Instance {
-	in := &Instance{host: h, dir: filepath.Join(h.cfg.Dir, id), spec: spec, image: image}
+	in := &Instance{host: h, dir: filepath.Join(h.cfg.Dir, id), spec: spec, image: image, exporting: make(chan struct{}, 1)}
 	in.life, in.end = context.WithCancelCause(context.Background())
 	in.egress = h.cfg.Egress(in.dir)
 	return in

@@ -9,6 +9,7 @@ import (
 
 	"skerry.dev/skerry/node/isolate/cells"
 	"skerry.dev/skerry/node/isolate/files"
+	"skerry.dev/skerry/node/isolate/portable"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -24,6 +25,12 @@ func newRoutes() http.Handler {
 	mux := http.NewServeMux()
 	cells.Routes(mux, func(r *http.Request) *cells.Service { return calledIn(r.Context()).cells })
 	files.Routes(mux, func(ctx context.Context) *files.FS { return calledIn(ctx).files })
+	portable.Routes(mux, func(r *http.Request) portable.Isolate {
+		in := calledIn(r.Context())
+		return portable.Isolate{
+			Cells: in.cells, Files: in.files, DiskBytes: int64(in.spec.DiskMb) << 20, Dir: in.dir, Exporting: in.exporting,
+		}
+	})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 	})

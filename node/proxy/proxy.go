@@ -15,6 +15,7 @@ import (
 	"skerry.dev/skerry/node/pressure"
 	"skerry.dev/skerry/node/sandboxes"
 	"skerry.dev/skerry/proto/api"
+	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/e2b/processpb"
 	"skerry.dev/skerry/proto/guestpb"
@@ -84,6 +85,10 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, sandboxID string
 	c := p.find(id, path)
 	if c == nil {
 		return p.gone(w, id)
+	}
+	if path == api.IsolateSnapshotPath && c.Place.Spec().GetIsolate() != directorypb.IsolateJavaScript {
+		return api.Errorf(http.StatusBadRequest, "only a sandbox of the template %s has a portable snapshot; "+
+			"take an ordinary snapshot of this one", api.TemplateIsolateJS)
 	}
 	if refusal := p.awaitUnstalled(r.Context(), c); refusal != nil {
 		return refusal

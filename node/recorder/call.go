@@ -104,11 +104,14 @@ func (unrecorded) Answered(*http.Response, error) {}
 // Begin returns once req may go to the guest, and the caller must then call Answered. tokens are the
 // sandbox's own. An error is an *api.Error, or says that the request's context or the copy has ended.
 func (r *Recorder) Begin(req *http.Request, tokens []string) (Exchange, error) {
-	read := readers[req.URL.Path]
-	if api.IsCell(req.URL.Path) {
+	read, method := readers[req.URL.Path], http.MethodPost
+	switch {
+	case api.IsCell(req.URL.Path):
 		read = readCell
+	case req.URL.Path == api.IsolateSnapshotPath:
+		read, method = readImport, http.MethodPut
 	}
-	if read == nil || req.Method != http.MethodPost {
+	if read == nil || req.Method != method {
 		return unrecorded{}, nil
 	}
 	r.mu.Lock()

@@ -27,6 +27,11 @@ func readUpload(r *Recorder, req *request) (Exchange, error) {
 	return fileExchange{c}, r.enter(req, c)
 }
 
+func readImport(r *Recorder, req *request) (Exchange, error) {
+	c := r.newCall(api.StepImport, "")
+	return fileExchange{c}, r.enter(req, c)
+}
+
 func readMakeDir(r *Recorder, req *request) (Exchange, error) {
 	var message filesystempb.MakeDirRequest
 	if ok, err := req.readMessage(&message); !ok {

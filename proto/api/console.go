@@ -126,7 +126,7 @@ type StepFork struct {
 	Timeout *int64 `json:"timeout"`
 }
 
-// A ForkedSandbox is the answer to a StepFork.
+// A ForkedSandbox is the answer to a StepFork, and to the start of an isolate.
 type ForkedSandbox struct {
 	SandboxID string `json:"sandboxID"`
 }

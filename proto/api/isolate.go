@@ -11,6 +11,10 @@ const (
 	TemplateIsolatePython = "isolate-python"
 )
 
+// IsolateSnapshotPath is a route of an isolate's interpreter. A GET gives its variables and files as a
+// portable snapshot, which a browser can resume, and a PUT replaces them with those of one.
+const IsolateSnapshotPath = "/isolate/snapshot"
+
 // RuntimeIsolate is the runtime of an isolate's snapshot, which restores on any node.
 const RuntimeIsolate = "isolate"
 

@@ -29,6 +29,7 @@ var servicePorts = func() map[string]string {
 		"/contexts/:id/restart": InterpreterPort,
 		ToolCellPath:            InterpreterPort,
 		ToolResultPath:          InterpreterPort,
+		IsolateSnapshotPath:     InterpreterPort,
 	}
 	daemonFiles := []protoreflect.FileDescriptor{
 		processpb.File_e2b_processpb_process_proto,

@@ -13,6 +13,7 @@ const (
 	StepMakeDir  = "mkdir"
 	StepMove     = "move"
 	StepRemove   = "remove"
+	StepImport   = "import" // an isolate has been given a portable snapshot
 )
 
 // Values of TimelineStep.Status.

@@ -83,6 +83,16 @@ func init() {
 			Replies:  Replies{201: api.ForkedSandbox{}},
 		},
 		Operation{
+			Route:   "POST /console/api/isolates",
+			Summary: "Start an isolate with no network from a portable snapshot, and give its ID",
+			Auth:    viewer,
+			Query:   []Param{owner},
+			Body:    portableSnapshot,
+			Replies: Replies{201: api.ForkedSandbox{}},
+		},
+		about("POST /console/api/sandboxes/:id/export", "Give an isolate's portable snapshot, which is audited",
+			portableSnapshot),
+		Operation{
 			Route:   sandbox + "/terminal",
 			Summary: "Open a shell in it over a WebSocket, which is audited",
 			Auth:    viewer,

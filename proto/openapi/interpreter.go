@@ -28,6 +28,8 @@ type codeContext struct {
 	newCodeContext
 }
 
+var portableSnapshot = raw("application/octet-stream")
+
 func init() {
 	either := []Credential{{"trafficToken", api.HeaderTrafficToken, "The sandbox's trafficAccessToken."}, accessToken}
 	area("Interpreter", "Code that keeps its state between calls.",
@@ -86,6 +88,23 @@ func init() {
 			Auth:    either,
 			Headers: inSandbox,
 			Replies: Replies{200: nil},
+		},
+	)
+	area("Isolates", "An isolate's variables and files as one portable snapshot, which also runs in a browser.",
+		Operation{
+			Route:   "GET " + api.IsolateSnapshotPath,
+			Summary: "Export a JavaScript isolate, which goes on running",
+			Auth:    []Credential{accessToken},
+			Headers: inSandbox,
+			Replies: Replies{200: portableSnapshot},
+		},
+		Operation{
+			Route:   "PUT " + api.IsolateSnapshotPath,
+			Summary: "Replace an isolate's contexts and files. A refusal changes nothing",
+			Auth:    []Credential{accessToken},
+			Headers: inSandbox,
+			Body:    portableSnapshot,
+			Replies: Replies{204: nil},
 		},
 	)
 	explain[execution]("language", "Runs it in that language's default context. It cannot be given with context_id.")

@@ -44,7 +44,7 @@ func init() {
 	explain[api.TimelineStep]("parent", "The step whose state this one went on from.")
 	explain[api.TimelineStep]("kind", "What was called. An exit is the end of a command that a step left running.",
 		api.StepCell, api.StepCommand, api.StepTerminal, api.StepInput, api.StepExit,
-		api.StepWrite, api.StepMakeDir, api.StepMove, api.StepRemove)
+		api.StepWrite, api.StepMakeDir, api.StepMove, api.StepRemove, api.StepImport)
 	explain[api.TimelineStep]("status", "How the call stood when the step ended.",
 		api.StepOK, api.StepFailed, api.StepRunning, api.StepInterrupted)
 	explain[api.TimelineStep]("input", "A cell's code, a command line, what was typed, or paths. Secrets are masked.")

@@ -27,6 +27,7 @@ const silenceTimeout = 30 * time.Second
 type Client struct {
 	Events   Events
 	Webhooks Webhooks
+	Isolates Isolates
 
 	url      string
 	key      string
@@ -67,6 +68,7 @@ func New(url, key string, options ...Option) *Client {
 	}
 	c := &Client{url: strings.TrimRight(url, "/"), key: key, maxReply: maxReplyBytes, own: own}
 	c.Events, c.Webhooks = Events{c}, Webhooks{c}
+	c.Isolates = Isolates{c}
 	c.http = &http.Client{
 		Transport: own,
 		// A redirect would take the key to another host.

@@ -63,6 +63,12 @@ func (h *Handlers) readCreate(c echo.Context) (*schedulerpb.CreateRequest, []*ro
 	if err := httpx.ReadJSON(c, &body); err != nil {
 		return nil, nil, err
 	}
+	return h.checkCreate(c, body)
+}
+
+func (h *Handlers) checkCreate(
+	c echo.Context, body api.NewSandbox,
+) (*schedulerpb.CreateRequest, []*router.Region, error) {
 	from, findErr := h.resolveSource(c, &body)
 	if err := checkMCP(c.Request(), &body, findErr); err != nil {
 		return nil, nil, err

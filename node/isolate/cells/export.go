@@ -59,6 +59,9 @@ func (s *session) export(ctx context.Context, visit func(Whole, io.Reader) error
 	return visit(whole, io.NewSectionReader(r, 0, r.Size()))
 }
 
+// Config returns what the isolate was given, as a start for Export's.
+func (s *Service) Config() Config { return s.cfg }
+
 // EngineVersion asks a worker which engine the isolate has. Whole states move only between equal ones.
 func (s *Service) EngineVersion(ctx context.Context) (string, error) {
 	runner := s.cfg.NewRunner(s.language.engine)

@@ -2,6 +2,7 @@ package cells
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 
 	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/node/isolate/state"
+	"skerry.dev/skerry/node/isolate/workers"
 	"skerry.dev/skerry/proto/isolatepb"
 	"skerry.dev/skerry/proto/isolatestatepb"
 )
@@ -44,6 +46,9 @@ func (s *Service) BeginImport() (*Import, error) {
 	}
 	return &Import{service: s}, nil
 }
+
+// MaxBytes bounds the states of all its contexts together.
+func (i *Import) MaxBytes() int64 { return maxSavedBytes(i.service.cfg.MemoryBytes) }
 
 // Close drops what has not been committed.
 func (i *Import) Close() {
@@ -119,6 +124,11 @@ func (i *Import) check(whole Whole) (*session, error) {
 // changes that it is given, and may add those of files: no code runs between the two.
 func (i *Import) Commit(ctx context.Context, commit func(...state.Change) error) error {
 	s := i.service
+	for _, whole := range i.wholes {
+		if err := i.try(ctx, whole); err != nil {
+			return err
+		}
+	}
 	defer s.Start()
 	return s.Hold(ctx, func() error {
 		s.mu.Lock()
@@ -131,6 +141,31 @@ func (i *Import) Commit(ctx context.Context, commit func(...state.Change) error)
 		return nil
 	})
 }
+
+// try has a worker take a turn with no events on an uploaded state, and keeps nothing of it. So a state
+// that the engine cannot run is refused, and does not replace one that it can.
+func (i *Import) try(ctx context.Context, whole Whole) error {
+	if whole.Size == 0 {
+		return nil
+	}
+	s := i.service
+	k := &kernel{service: s, keys: keys{pages: importPrefix + whole.ID}, ctx: s.ctx}
+	runner := s.cfg.NewRunner(s.language.engine)
+	defer runner.Forget()
+	_, err := runner.Run(ctx, &isolatepb.Turn{Limits: s.limits(backgroundTurn)}, &trial{pages: pages{kernel: k}})
+	if _, hasFailed := errors.AsType[workers.Failure](err); hasFailed || errors.Is(err, workers.ErrStuck) {
+		return cellapi.Refuse(http.StatusBadRequest, "the snapshot is damaged: context %s cannot run: %v", whole.ID, err)
+	}
+	return err
+}
+
+// trial is the workers.Host of a turn of which nothing is kept.
+type trial struct {
+	pages
+	inert
+}
+
+func (*trial) WritePages(*isolatepb.Pages) error { return nil }
 
 func (i *Import) replace(old []*session, commit func(...state.Change) error) error {
 	var changes []state.Change

@@ -37,11 +37,19 @@ func TestContextsMoveWhole(t *testing.T) {
 		turn.store("changed and fresh").wait()
 		check(to.T, <-exported)
 
-		if imported.Commit(to.Context(), func(...state.Change) error { return io.ErrShortWrite }) == nil {
+		commit := func(with func(...state.Change) error) error {
+			committed := make(chan error)
+			go func() { committed <- imported.Commit(to.Context(), with) }()
+			trial := to.turn("")
+			equal(to.T, trial.load(), "changed and fresh")
+			trial.store("dropped").wait()
+			return <-committed
+		}
+		if commit(func(...state.Change) error { return io.ErrShortWrite }) == nil {
 			to.Error("a commit that failed was taken")
 		}
 		equal(to.T, waiting.sofar().ended, false)
-		check(to.T, imported.Commit(to.Context(), to.state.Commit))
+		check(to.T, commit(to.state.Commit))
 		imported.Close()
 		waiting.failed("StateLost", "imported")
 		to.turn("cancel_cell new_copy").wait()
