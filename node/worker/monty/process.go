@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -37,12 +38,12 @@ type process struct {
 }
 
 func startProcess(program string) (*process, error) {
-	stdin, requests, err := os.Pipe()
+	stdin, requests, err := blockingPipe()
 	if err != nil {
 		return nil, err
 	}
 	defer stdin.Close()
-	events, stdout, err := os.Pipe()
+	events, stdout, err := blockingPipe()
 	if err != nil {
 		return nil, errors.Join(err, requests.Close())
 	}
@@ -199,4 +200,13 @@ func (p *process) cause() error {
 
 func unexpected(event *montypb.Event) error {
 	return fmt.Errorf("the Python interpreter has sent an unexpected answer: %.500v", event)
+}
+
+// blockingPipe keeps a pipe out of Go's poller, which under gVisor takes longer than most of Monty's answers do.
+func blockingPipe() (r, w *os.File, err error) {
+	var ends [2]int
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(ends[0]), "monty"), os.NewFile(uintptr(ends[1]), "monty"), nil
 }
