@@ -48,7 +48,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs 
 .PHONY: bench bench-region generate clean
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) engines isolates lab-qemu firefox desktop-sdk rclone
+.PHONY: $(EXTRAS) engines libc isolates lab-qemu firefox desktop-sdk rclone
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
@@ -213,8 +213,12 @@ ENGINES := $(TOOLS)/engines$(if $(CROSS),-$(CROSS))
 engines: host
 	@$(CACHED) deploy/engines $(ENGINES) $(CROSS)
 
-isolates: engines go-deps
-	@GOARCH=$(ARCH) $(NICE) deploy/isolates-image.sh $(ENGINES) $(LIB)
+LIBC := $(TOOLS)/libc$(if $(CROSS),-$(CROSS))
+libc: host
+	@$(CACHED) deploy/libc $(LIBC) $(CROSS)
+
+isolates: engines libc go-deps
+	@GOARCH=$(ARCH) $(NICE) deploy/isolates-image.sh $(ENGINES) $(LIBC) $(LIB)
 
 gvisor: host
 	@$(NICE) $(CACHED) deploy/gvisor $(LIB)/gvisor $(CROSS)

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Usage: isolates-image.sh ENGINES DIR
+# Usage: isolates-image.sh ENGINES LIBC DIR
 #
-# Builds the worker program, and packs it with the folder of engines as DIR/isolates.erofs: the
-# root image of the machines that run isolates. It has no shell and no library. It heeds GOARCH.
+# Builds the worker program, and packs it as DIR/isolates.erofs with what the recipes engines and
+# libc have made. That is the root image of the machines that run isolates. It heeds GOARCH.
 set -euo pipefail
-engines=$(realpath "$1") out=$(realpath -m "$2")
+engines=$(realpath "$1") libc=$(realpath "$2") out=$(realpath -m "$3")
 cd "$(dirname "$0")/.."
 umask 022
 
@@ -15,6 +15,7 @@ mkdir -p "$root"/{dev,engines,etc,proc,sys,tmp}
 # Nodes keep each image that a snapshot names, so a release that changes nothing here must not make a new one.
 CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o "$root/skerry-worker" ./node/worker/skerry-worker
 cp -r "$engines"/* "$root/engines"
+cp -r "$libc"/root/* "$libc/NOTICE" "$root"
 printf '%s\n' root:x:0:0::/:/bin/false user:x:1000:1000::/:/bin/false >"$root/etc/passwd"
 printf '%s\n' root:x:0: user:x:1000: >"$root/etc/group"
 chmod -R u=rwX,go=rX "$root"

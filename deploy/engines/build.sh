@@ -2,14 +2,13 @@
 # Usage: build.sh DIR [ARCH]
 #
 # Puts the engines that run isolates into DIR, as their makers publish them: QuickJS as
-# WebAssembly with its extensions, and Monty. Monty's build for musl is static, so the
-# image needs no C library.
+# WebAssembly with its extensions, and Monty.
 set -euo pipefail
 out=$(realpath -m "$1") arch=${2:-$(uname -m)}
 quickjs=3.11.1 monty=1.7.0
 case $arch in
-amd64 | x86_64) machine=x86_64 sum=fb89f20c007c60d600236475025529357eede86cafa279d9b2bc502efdd67fc4 ;;
-arm64 | aarch64) machine=aarch64 sum=31b168519fdd68a81003891f9225fa414b1e06c200c2c21ad332ac33202ea10f ;;
+amd64 | x86_64) machine=x86_64 sum=e7636925b62abb56d411ca49c9be243858e2725c70658d8bd8bd87414901024a ;;
+arm64 | aarch64) machine=aarch64 sum=061c3fc7a3a66726571b467c76aca4b0994b075332d6ce3915e6f79739df3580 ;;
 *) echo "Monty has no build for $arch" >&2 && exit 1 ;;
 esac
 umask 022
@@ -20,8 +19,8 @@ cd "$work"
 
 npm pack --silent quickjs-wasi@$quickjs >/dev/null
 python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.13 \
-	--platform musllinux_1_1_$machine pydantic-monty-runtime==$monty
-wheel=pydantic_monty_runtime-$monty-py3-none-musllinux_1_1_$machine.whl
+	--platform manylinux_2_28_$machine pydantic-monty-runtime==$monty
+wheel=pydantic_monty_runtime-$monty-py3-none-manylinux_2_28_$machine.whl
 sha256sum --check --quiet <<SUMS
 4a1537d9ec4964f17fe672d8c911c8c5b9112da9af27bd879ceac61da0793264  quickjs-wasi-$quickjs.tgz
 $sum  $wheel

@@ -3,11 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 shopt -s nullglob nocaseglob
-engines=(.tools/engines*/NOTICE) # the same for each architecture
+engines=(.tools/engines*/NOTICE) libc=(.tools/libc*/NOTICE) # the same for each architecture
 
-echo "Skerry's programs contain xterm.js, QuickJS, Monty and these Go modules. For gVisor and Debian, see the NOTICE files in lib/skerry."
+echo "Skerry's programs contain xterm.js, QuickJS, Monty, its C library and these Go modules. For gVisor and Debian, see the NOTICE files in lib/skerry."
 printf '\n\n======== xterm.js\n\n%s\n' "$(<.tools/xterm/LICENSE.txt)"
-printf '\n\n%s\n' "$(<"${engines[0]}")"
+printf '\n\n%s\n' "$(<"${engines[0]}")" "$(<"${libc[0]}")"
 {
 	echo "std $(go env GOVERSION GOROOT | paste -sd' ')"
 	# Only this repository's own modules are replaced.
