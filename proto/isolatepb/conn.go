@@ -2,18 +2,19 @@ package isolatepb
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
 const (
-	readBufferBytes = 64 << 10
+	// readBufferBytes holds the pages that a short turn changes.
+	readBufferBytes = 256 << 10
 	// flushBytes of messages are written without waiting for Flush.
 	flushBytes = 256 << 10
 )
@@ -39,9 +40,38 @@ func NewConn(link io.ReadWriteCloser) *Conn {
 
 // Receive reads the next message into m.
 func (c *Conn) Receive(m proto.Message) error {
-	options := protodelim.UnmarshalOptions{MaxSize: MaxMessageBytes}
-	options.DiscardUnknown = true
-	return options.UnmarshalFrom(c.in, m)
+	size, err := c.NextSize()
+	if err != nil {
+		return err
+	}
+	data, err := c.ReadMessage(size)
+	if err != nil {
+		return err
+	}
+	return proto.Unmarshal(data, m)
+}
+
+// NextSize reads the length of the next message, for a caller that goes on with ReadMessage.
+func (c *Conn) NextSize() (int, error) {
+	size, err := binary.ReadUvarint(c.in)
+	if err == nil && size > MaxMessageBytes {
+		return 0, fmt.Errorf("a message of %d bytes is too large", size)
+	}
+	return int(size), err
+}
+
+// ReadMessage returns the bytes of a message, which are valid until the next read.
+func (c *Conn) ReadMessage(size int) ([]byte, error) {
+	if size > readBufferBytes {
+		data := make([]byte, size)
+		_, err := io.ReadFull(c.in, data)
+		return data, err
+	}
+	data, err := c.in.Peek(size)
+	if err == nil {
+		_, err = c.in.Discard(size)
+	}
+	return data, err
 }
 
 // Queue adds a message to what the next Flush writes, since each write costs a trip through two kernels.

@@ -88,6 +88,8 @@ func (s *toySlot) do(command string, host engine.Host) error {
 				return err
 			}
 		}
+	case "zeros":
+		return show(make([]byte, n))
 	case "spin":
 		for host.Check() == isolatepb.Stop_STOP_NONE {
 			select {

@@ -173,3 +173,17 @@ func TestFileRequestsAreAnswered(t *testing.T) {
 	}
 	r.want(i, "get 0; file 1 show; file 2 show", ".OP_READOP_WRITE")
 }
+
+func TestLargeEffectsGiveTheirMemoryBack(t *testing.T) {
+	const size = 9 << 20
+	r := newRig(t, workers.Bounds{})
+	i := r.isolate("a")
+	for range 5 {
+		if _, err := i.Run(t.Context(), cell(fmt.Sprintf("zeros %d; zeros %[1]d", size))); err != nil {
+			t.Fatal(err)
+		}
+		if len(i.Effects) != 2 || len(i.Effects[1].GetStdout()) != size {
+			t.Fatalf("got %d effects", len(i.Effects))
+		}
+	}
+}

@@ -75,12 +75,14 @@ func (t *turn) converse(first *isolatepb.NodeMessage) (_ *isolatepb.WorkerMessag
 	default:
 		err = t.conn.Flush()
 	}
+	in := inbox{worker: t.worker, conn: t.conn}
+	defer in.release()
 	for err == nil {
 		if t.worker.hasEnded() { // what it has sent may take the host a long time yet
 			return nil, t.worker.ending()
 		}
-		message := &isolatepb.WorkerMessage{}
-		if err := t.conn.Receive(message); err != nil {
+		var message *isolatepb.WorkerMessage
+		if message, err = in.next(t.watch.pause); err != nil {
 			return nil, err
 		}
 		switch kind := message.Kind.(type) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -138,6 +139,7 @@ func TestAWorkerThatBreaksTheProtocolIsEnded(t *testing.T) {
 		"a huge state":            {"end {state_bytes: 99999999999}"},
 		"a negative size":         {"end {state_bytes: -1}"},
 		"two loads":               {"need_pages {}", "need_pages {}", end},
+		"a flood of headers":      {"effect {fetch {" + strings.Repeat("headers {}", 70000) + "}}", end},
 		"an unknown message":      {"", end},
 	} {
 		t.Run(name, func(t *testing.T) {

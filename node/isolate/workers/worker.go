@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -43,7 +45,8 @@ type worker struct {
 	life    context.Context // ends with an *ending, or with the pool
 	cancel  context.CancelCauseFunc
 	started chan struct{}
-	machine Machine // set before started is closed
+	machine Machine             // set before started is closed
+	large   *semaphore.Weighted // see inbox
 
 	mu        sync.Mutex
 	conns     map[*isolatepb.Conn]bool // all that are open; nil once it is destroyed
@@ -52,7 +55,11 @@ type worker struct {
 }
 
 func newWorker(pool context.Context) *worker {
-	w := &worker{started: make(chan struct{}), conns: map[*isolatepb.Conn]bool{}}
+	w := &worker{
+		started: make(chan struct{}),
+		large:   semaphore.NewWeighted(maxLargeBytes),
+		conns:   map[*isolatepb.Conn]bool{},
+	}
 	w.life, w.cancel = context.WithCancelCause(pool)
 	return w
 }
@@ -166,11 +173,13 @@ func (w *worker) tell(message *isolatepb.NodeMessage) error {
 	if err != nil {
 		return err
 	}
-	answer := &isolatepb.WorkerMessage{}
 	if err := conn.Send(message); err != nil {
 		return err
 	}
-	if err := conn.Receive(answer); err != nil {
+	in := inbox{worker: w, conn: conn}
+	defer in.release()
+	answer, err := in.next(func(wait func()) { wait() })
+	if err != nil {
 		return err
 	}
 	if answer.GetAck() == nil {
