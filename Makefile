@@ -115,6 +115,7 @@ lint-python: sdks
 
 lint-console: console-tools
 	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
+	$(TOOLS)/console/node_modules/.bin/tsc --project node/worker/quickjs/runtime
 	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
 
 # When a voter's address changes, hashicorp/raft reads that voter's unchanged ID without its

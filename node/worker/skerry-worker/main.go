@@ -16,6 +16,7 @@ import (
 	"skerry.dev/skerry/node/worker"
 	"skerry.dev/skerry/node/worker/engine"
 	"skerry.dev/skerry/node/worker/monty"
+	"skerry.dev/skerry/node/worker/quickjs"
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -63,7 +64,14 @@ func openEngines() (map[isolatepb.Engine]engine.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[isolatepb.Engine]engine.Engine{isolatepb.Engine_ENGINE_MONTY: python}, nil
+	javaScript, err := quickjs.Open(enginesDir)
+	if err != nil {
+		return nil, err
+	}
+	return map[isolatepb.Engine]engine.Engine{
+		isolatepb.Engine_ENGINE_MONTY:   python,
+		isolatepb.Engine_ENGINE_QUICKJS: javaScript,
+	}, nil
 }
 
 // confine keeps this process and its children from gaining rights, and them from reading its memory.

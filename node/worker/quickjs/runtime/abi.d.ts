@@ -8,8 +8,8 @@
 // A turn goes like this:
 //
 //  1. Write 8 random bytes, not all zero, at Layout.randomStatePtr. Set the limits on memory and stack.
-//  2. Call Runtime.event for each event.
-//  3. Run all pending jobs, and call Runtime.idle. Repeat while it gives AGAIN.
+//  2. For each event, call Runtime.event, and run all pending jobs.
+//  3. Call Runtime.idle. While it gives AGAIN, run all pending jobs, and call it again.
 //
 // If a call or a job throws, which only an interrupt or a lack of memory should make it do, then:
 //
@@ -51,7 +51,7 @@ interface Runtime {
 type HostEvent =
   | CellEvent
   | { type: "tool"; id: number; error?: Failure }
-  | FetchEvent
+  | FetchOutcome
   | { type: "timer" }
   /** Ends the waiting cell, if there is one, with the error Interrupted. */
   | { type: "cancel" }
@@ -71,7 +71,7 @@ interface CellEvent {
   tools?: { name: string; description?: string }[];
 }
 
-interface FetchEvent {
+interface FetchOutcome {
   type: "fetch";
   id: number;
   /** If this is set, nothing below is. */
