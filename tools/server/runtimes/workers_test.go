@@ -46,6 +46,7 @@ var isolateEngines = []struct {
 	kind             isolatepb.Engine
 	language, random string
 }{
+	{isolatepb.Engine_ENGINE_QUICKJS, "javascript", "Math.random()"},
 	{isolatepb.Engine_ENGINE_MONTY, "python", "import random; random.random()"},
 }
 
