@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"skerry.dev/skerry/node/worker/engine"
 	"skerry.dev/skerry/node/worker/slots"
 	"skerry.dev/skerry/proto/isolatepb"
 )
-
-// flushDelay is how long an effect waits for more to share its write. A turn that ends sooner is
-// answered in a single write.
-const flushDelay = 2 * time.Millisecond
 
 var newCopy = &isolatepb.Event{Kind: &isolatepb.Event_NewCopy{NewCopy: &isolatepb.NewCopy{}}}
 
@@ -25,10 +20,8 @@ type turn struct {
 	conn  *isolatepb.Conn
 	start *isolatepb.Start
 
-	pagesDue  bool // the node is sending pages, which have to be read before anything else
-	flusher   *time.Timer
-	flushSoon atomic.Bool
-	outcome   *isolatepb.TurnEnd // has the time and the stop, once the engine has returned
+	pagesDue bool               // the node is sending pages, which have to be read before anything else
+	outcome  *isolatepb.TurnEnd // has the time and the stop, once the engine has returned
 }
 
 func newTurn(conn *isolatepb.Conn, start *isolatepb.Start) *turn {
@@ -129,21 +122,8 @@ func (t *turn) queuePages(pages *isolatepb.Pages) error {
 func (t *turn) Emit(effect *isolatepb.Effect) (err error) {
 	message := &isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Effect{Effect: effect}}
 	t.pause(func() { err = t.conn.Queue(message) })
-	switch {
-	case t.flushSoon.Swap(true):
-	case t.flusher == nil:
-		t.flusher = time.AfterFunc(flushDelay, t.flush)
-	default:
-		t.flusher.Reset(flushDelay)
-	}
+	t.conn.FlushSoon() // a turn that ends sooner is answered in a single write
 	return err
-}
-
-func (t *turn) flush() {
-	t.flushSoon.Store(false)
-	if t.conn.Flush() != nil {
-		t.stop(isolatepb.Stop_STOP_INTERRUPTED)
-	}
 }
 
 // File implements engine.Host.
@@ -170,12 +150,5 @@ func (t *turn) fail(cause error) error {
 	}
 	// If this fails, either the pages have ended or so has the connection.
 	_ = t.receivePages(func(*isolatepb.Pages) error { return nil })
-	return t.finish(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Failure{Failure: failure}})
-}
-
-func (t *turn) finish(last *isolatepb.WorkerMessage) error {
-	if t.flusher != nil {
-		t.flusher.Stop()
-	}
-	return t.conn.Send(last)
+	return t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Failure{Failure: failure}})
 }

@@ -91,7 +91,7 @@ func (w *Worker) takeTurn(conn *isolatepb.Conn, start *isolatepb.Start) error {
 	if err != nil {
 		return t.fail(err)
 	}
-	return t.finish(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_End{End: end}})
+	return conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_End{End: end}})
 }
 
 func (w *Worker) interrupt(request *isolatepb.Interrupt) {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -17,6 +19,7 @@ const (
 	readBufferBytes = 256 << 10
 	// flushBytes of messages are written without waiting for Flush.
 	flushBytes = 256 << 10
+	flushDelay = 10 * time.Millisecond
 )
 
 // ErrUnsent means that a message is over MaxMessageBytes, or has a string that is not UTF-8. Nothing
@@ -31,6 +34,8 @@ type Conn struct {
 
 	mu  sync.Mutex
 	out []byte // not yet written
+
+	flushDue atomic.Bool
 }
 
 // NewConn takes charge of link.
@@ -99,6 +104,17 @@ func (c *Conn) Flush() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.write()
+}
+
+// FlushSoon has the queue written within a few milliseconds, and leaves any error to the next call. Its
+// timer is never stopped, so that short turns share one: under gVisor, setting it wakes a thread.
+func (c *Conn) FlushSoon() {
+	if !c.flushDue.Swap(true) {
+		time.AfterFunc(flushDelay, func() {
+			c.flushDue.Store(false)
+			_ = c.Flush()
+		})
+	}
 }
 
 // Send is Queue and then Flush.

@@ -12,9 +12,9 @@ const (
 	// turnsBytes is what the turns in one worker may take together, if each grows to its limit. The rest
 	// of its memory is for the contexts that it keeps loaded.
 	turnsBytes = isolatepb.WorkerMemoryMB << 20 * 13 / 16
-	// growAfter is how long none of a tenant's turns may end, while another waits, before the tenant
+	// growAfter is how long none of a tenant's turns may begin or end, while another waits, before the tenant
 	// gets one more worker. So a burst of short turns shares one, and endless loops block nobody.
-	growAfter = 200 * time.Millisecond
+	growAfter = 250 * time.Millisecond
 )
 
 // A queue is the turns of one owner that have no worker yet.
@@ -41,14 +41,13 @@ func (p *Pool) admit(ctx context.Context, o owner, preferred *worker, bytes int6
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	for isBlocked := false; ; {
-		if at := p.bookOrGrow(o, preferred, bytes, isBlocked); at != nil {
+	for {
+		if at := p.bookOrGrow(o, preferred, bytes); at != nil {
 			return at, nil
 		}
 		select {
 		case <-q.freed:
 		case <-time.After(growAfter):
-			isBlocked = true
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-p.ctx.Done():
@@ -81,20 +80,20 @@ func (p *Pool) leave(o owner, q *queue) {
 	}
 }
 
-func (p *Pool) bookOrGrow(o owner, preferred *worker, bytes int64, isBlocked bool) *place {
+func (p *Pool) bookOrGrow(o owner, preferred *worker, bytes int64) *place {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if at := p.book(o, preferred, bytes); at != nil {
 		return at
 	}
-	owned, starting := 0, false
+	owned, isBlocked := 0, true
 	for _, at := range p.places {
 		if at.owner == o && !at.worker.hasEnded() {
 			owned++
-			starting = starting || !at.worker.hasStarted()
+			isBlocked = isBlocked && at.hasStarted && time.Since(at.lastUsed) >= growAfter
 		}
 	}
-	if owned == 0 || (isBlocked && !starting && owned < p.cfg.Bounds.TenantWorkers) {
+	if owned == 0 || (isBlocked && owned < p.cfg.Bounds.TenantWorkers) {
 		p.grow(o)
 	}
 	return p.book(o, preferred, bytes)
@@ -111,6 +110,7 @@ func (p *Pool) book(o owner, preferred *worker, bytes int64) (chosen *place) {
 	if chosen != nil {
 		chosen.turns++
 		chosen.booked += bytes
+		chosen.lastUsed = time.Now()
 	}
 	return chosen
 }

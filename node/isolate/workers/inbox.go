@@ -42,6 +42,7 @@ func (in *inbox) next(wait func(func())) (*isolatepb.WorkerMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	in.worker.received.Add(1)
 	message := &isolatepb.WorkerMessage{}
 	if countValues(data, message.ProtoReflect().Descriptor()) > maxValues {
 		return nil, invalid("a message with too many values")

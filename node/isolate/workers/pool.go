@@ -51,7 +51,7 @@ type Bounds struct {
 	Workers, TenantWorkers int
 	// Queue is how long a turn waits for a worker to have room.
 	Queue time.Duration
-	// Grace is how long a turn has to stop, and a worker to answer a ping.
+	// Grace is how long a turn has to stop.
 	Grace time.Duration
 	// Idle is how long a tenant's worker outlasts its last turn, and SpareIdle a spare the last Warm.
 	Idle, SpareIdle time.Duration
@@ -68,8 +68,13 @@ func (b Bounds) withDefaults() Bounds {
 	}
 }
 
-// spareRetry is how long after a worker has failed to start no spare is started.
-const spareRetry = 10 * time.Second
+const (
+	// spareRetry is how long after a worker has failed to start no spare is started.
+	spareRetry = 10 * time.Second
+	// silentGraces is how many times the grace a worker may send nothing after a ping. It is long, since
+	// to kill a worker that is only short of CPU would make matters worse.
+	silentGraces = 4
+)
 
 var errClosed = errors.New("the node is stopping")
 
@@ -92,11 +97,12 @@ type owner struct{ tenant, image string }
 
 // A place is what the pool knows of a worker. The pool's mutex guards it.
 type place struct {
-	worker   *worker
-	owner    owner
-	turns    int
-	booked   int64 // bytes that those turns may take
-	lastUsed time.Time
+	worker     *worker
+	owner      owner
+	hasStarted bool
+	turns      int
+	booked     int64 // bytes that those turns may take
+	lastUsed   time.Time
 }
 
 // New returns a pool that starts nothing until it is first used.
@@ -146,9 +152,17 @@ func (p *Pool) start(o owner) {
 	p.lives.Go(func() {
 		defer p.remove(at)
 		if at.worker.start(p.cfg.Machines, o.image) {
+			p.noteStart(at)
 			p.supervise(at)
 		}
 	})
+}
+
+func (p *Pool) noteStart(at *place) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at.hasStarted = true
+	at.lastUsed = time.Now()
 }
 
 func (p *Pool) remove(at *place) {
@@ -181,7 +195,7 @@ func (p *Pool) supervise(at *place) {
 			// Code that cannot be preempted can stall the whole worker. A turn that is alone
 			// may do that until its own limit.
 			if p.endIfIdle(at) > 1 {
-				w.expectAnswer(p.cfg.Bounds.Grace)
+				w.expectAnswer(silentGraces * p.cfg.Bounds.Grace)
 			}
 		}
 	}

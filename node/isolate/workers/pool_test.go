@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -117,4 +118,30 @@ func TestCloseEndsWorkersAndTheirTurns(t *testing.T) {
 	if err := <-result; !errors.Is(err, workers.ErrNoWorker) || len(r.machines.Running()) > 0 {
 		t.Errorf("got %v, and %d workers are left", err, len(r.machines.Running()))
 	}
+}
+
+// slowMachines take longer to start than a turn waits before it asks for another.
+type slowMachines struct{ *workerstest.Machines }
+
+func (s slowMachines) Start(ctx context.Context, image string) (workers.Machine, error) {
+	time.Sleep(time.Second)
+	return s.Machines.Start(ctx, image)
+}
+
+func TestABurstDoesNotStartMoreWorkersWhileTheFirstStarts(t *testing.T) {
+	r := newRig(t, workers.Bounds{})
+	r.pool = workers.New(workers.Config{Machines: slowMachines{r.machines}, Logger: slog.New(slog.DiscardHandler)})
+	var burst sync.WaitGroup
+	for range 2 * isolatepb.MaxTurns {
+		burst.Go(func() {
+			if _, err := r.isolate("a").Run(t.Context(), cell("")); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	burst.Wait()
+	if count := len(r.machines.Running()); count != 1 {
+		t.Errorf("%d workers are running", count)
+	}
+	r.pool.Close()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -42,11 +43,12 @@ func (e *ending) Error() string { return fmt.Sprintf("%s: %v", e.cause, e.err) }
 
 // A worker is one machine, and the connections to it. It is safe for concurrent use.
 type worker struct {
-	life    context.Context // ends with an *ending, or with the pool
-	cancel  context.CancelCauseFunc
-	started chan struct{}
-	machine Machine             // set before started is closed
-	large   *semaphore.Weighted // see inbox
+	life     context.Context // ends with an *ending, or with the pool
+	cancel   context.CancelCauseFunc
+	started  chan struct{}
+	machine  Machine             // set before started is closed
+	large    *semaphore.Weighted // see inbox
+	received atomic.Int64        // counts its messages
 
 	mu        sync.Mutex
 	conns     map[*isolatepb.Conn]bool // all that are open; nil once it is destroyed
@@ -72,7 +74,11 @@ func (w *worker) start(machines Machines, image string) bool {
 	if err == nil {
 		w.machine = machine
 		go w.endWithMachine()
-		err = w.ping(ctx, &isolatepb.Ping{WarmUp: true})
+		select {
+		case err = <-w.ping(&isolatepb.Ping{WarmUp: true}):
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
 	}
 	if err != nil {
 		w.end(causeNoStart, err)
@@ -189,24 +195,30 @@ func (w *worker) tell(message *isolatepb.NodeMessage) error {
 	return nil
 }
 
-// ping gives up when ctx ends, and the caller then has to end the worker.
-func (w *worker) ping(ctx context.Context, ping *isolatepb.Ping) error {
+// ping gives the outcome once the worker has answered, or has been destroyed.
+func (w *worker) ping(ping *isolatepb.Ping) <-chan error {
 	done := make(chan error, 1)
 	go func() { done <- w.tell(&isolatepb.NodeMessage{Kind: &isolatepb.NodeMessage_Ping{Ping: ping}}) }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return done
 }
 
-// expectAnswer ends the worker unless it answers a ping in time.
-func (w *worker) expectAnswer(within time.Duration) {
-	ctx, cancel := context.WithTimeout(w.life, within)
-	defer cancel()
-	if err := w.ping(ctx, &isolatepb.Ping{}); err != nil {
-		w.end(causeSilent, err)
+// expectAnswer waits for the answer to a ping. It ends a worker that sends nothing at all for so long.
+func (w *worker) expectAnswer(silence time.Duration) {
+	for answered := w.ping(&isolatepb.Ping{}); ; {
+		before := w.received.Load()
+		select {
+		case err := <-answered:
+			if err != nil {
+				w.end(causeLost, err)
+			}
+			return
+		case <-w.life.Done():
+			return
+		case <-time.After(silence):
+			if w.received.Load() == before {
+				w.end(causeSilent, errors.New("it has stopped answering"))
+			}
+		}
 	}
 }
 
