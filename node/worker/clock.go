@@ -52,12 +52,19 @@ func (c *clock) Stopped() <-chan struct{} {
 // Remaining implements engine.Host.
 func (c *clock) Remaining() time.Duration { return max(0, c.limit-c.ran()) }
 
-// pause stops the clock while wait runs.
-func (c *clock) pause(wait func()) {
+// pause stops the clock while wait runs, and returns for how long.
+func (c *clock) pause(wait func()) time.Duration {
 	began := time.Now()
 	c.silence()
 	wait()
-	c.since = c.since.Add(time.Since(began))
+	waited := time.Since(began)
+	c.charge(-waited)
+	return waited
+}
+
+// charge adds to the time that the turn has run.
+func (c *clock) charge(d time.Duration) {
+	c.since = c.since.Add(-d)
 	if c.alarm != nil {
 		c.alarm.Reset(c.Remaining())
 	}

@@ -129,10 +129,14 @@ func (t *turn) Emit(effect *isolatepb.Effect) (err error) {
 // File implements engine.Host.
 func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
 	answer := &isolatepb.NodeMessage{}
-	err := t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_File{File: request}})
-	if err == nil {
-		err = t.conn.Receive(answer)
-	}
+	var err error
+	waited := t.pause(func() {
+		err = t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_File{File: request}})
+		if err == nil {
+			err = t.conn.Receive(answer)
+		}
+	})
+	t.charge(max(0, waited-time.Duration(answer.DelayNanos)))
 	if answer.GetFile() != nil {
 		return answer.GetFile()
 	}

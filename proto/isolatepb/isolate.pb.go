@@ -207,7 +207,10 @@ type NodeMessage struct {
 	//	*NodeMessage_File
 	//	*NodeMessage_Interrupt
 	//	*NodeMessage_Ping
-	Kind          isNodeMessage_Kind `protobuf_oneof:"kind"`
+	Kind isNodeMessage_Kind `protobuf_oneof:"kind"`
+	// With a file: for how long the node has waited for its client since the last. As much of the
+	// wait for this answer is not the turn's own time.
+	DelayNanos    int64 `protobuf:"varint,7,opt,name=delay_nanos,json=delayNanos,proto3" json:"delay_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +304,13 @@ func (x *NodeMessage) GetPing() *Ping {
 		}
 	}
 	return nil
+}
+
+func (x *NodeMessage) GetDelayNanos() int64 {
+	if x != nil {
+		return x.DelayNanos
+	}
+	return 0
 }
 
 type isNodeMessage_Kind interface {
@@ -2658,7 +2668,7 @@ var File_isolatepb_isolate_proto protoreflect.FileDescriptor
 
 const file_isolatepb_isolate_proto_rawDesc = "" +
 	"\n" +
-	"\x17isolatepb/isolate.proto\x12\x11skerry.isolate.v1\"\xe0\x02\n" +
+	"\x17isolatepb/isolate.proto\x12\x11skerry.isolate.v1\"\x81\x03\n" +
 	"\vNodeMessage\x120\n" +
 	"\x05start\x18\x01 \x01(\v2\x18.skerry.isolate.v1.StartH\x00R\x05start\x120\n" +
 	"\x05pages\x18\x02 \x01(\v2\x18.skerry.isolate.v1.PagesH\x00R\x05pages\x12A\n" +
@@ -2666,7 +2676,9 @@ const file_isolatepb_isolate_proto_rawDesc = "" +
 	"endOfPages\x125\n" +
 	"\x04file\x18\x04 \x01(\v2\x1f.skerry.isolate.v1.FileResponseH\x00R\x04file\x12<\n" +
 	"\tinterrupt\x18\x05 \x01(\v2\x1c.skerry.isolate.v1.InterruptH\x00R\tinterrupt\x12-\n" +
-	"\x04ping\x18\x06 \x01(\v2\x17.skerry.isolate.v1.PingH\x00R\x04pingB\x06\n" +
+	"\x04ping\x18\x06 \x01(\v2\x17.skerry.isolate.v1.PingH\x00R\x04ping\x12\x1f\n" +
+	"\vdelay_nanos\x18\a \x01(\x03R\n" +
+	"delayNanosB\x06\n" +
 	"\x04kind\"\x87\x03\n" +
 	"\rWorkerMessage\x123\n" +
 	"\x06effect\x18\x01 \x01(\v2\x19.skerry.isolate.v1.EffectH\x00R\x06effect\x124\n" +

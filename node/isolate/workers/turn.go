@@ -23,7 +23,8 @@ type turn struct {
 	// hadEffect says that the host has been given something that a second attempt would repeat.
 	hadEffect bool
 	sentPages bool
-	nextPage  int64 // the lowest number that the worker may still send
+	nextPage  int64         // the lowest number that the worker may still send
+	delay     time.Duration // as in NodeMessage
 	// refusal is the host's first error. The turn is then interrupted, and all that it sends is dropped.
 	refusal error
 }
@@ -112,7 +113,9 @@ func (t *turn) give(call func() error) {
 		return
 	}
 	t.hadEffect = true
+	began := time.Now()
 	t.watch.pause(func() { t.refusal = call() })
+	t.delay += time.Since(began)
 	if t.refusal != nil {
 		t.watch.interrupt()
 	}
@@ -150,11 +153,16 @@ func (t *turn) answerFile(request *isolatepb.FileRequest) error {
 		t.hadEffect = t.hadEffect || !onlyReads(request.Op)
 		answer = t.host.File(request)
 	}
-	err := t.conn.Send(&isolatepb.NodeMessage{Kind: &isolatepb.NodeMessage_File{File: answer}})
+	err := t.sendFile(answer)
 	if errors.Is(err, isolatepb.ErrUnsent) {
-		return t.conn.Send(&isolatepb.NodeMessage{Kind: &isolatepb.NodeMessage_File{File: fileError("EIO", err.Error())}})
+		err = t.sendFile(fileError("EIO", err.Error()))
 	}
+	t.delay = 0
 	return err
+}
+
+func (t *turn) sendFile(answer *isolatepb.FileResponse) error {
+	return t.conn.Send(&isolatepb.NodeMessage{Kind: &isolatepb.NodeMessage_File{File: answer}, DelayNanos: int64(t.delay)})
 }
 
 func onlyReads(op isolatepb.FileRequest_Op) bool {

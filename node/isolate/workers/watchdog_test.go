@@ -79,6 +79,12 @@ func TestATurnWithNoEffectIsRunAgain(t *testing.T) {
 }
 
 func TestASlowClientCostsNoTime(t *testing.T) {
+	t.Parallel()
+	t.Run("when the connection is full", func(t *testing.T) { testSlowClient(t, "flood 400", 400) })
+	t.Run("when a file request is behind a print", func(t *testing.T) { testSlowClient(t, "get 0; file 1", 1) })
+}
+
+func testSlowClient(t *testing.T, code string, effects int) {
 	const limit = 2 * time.Second
 	r := newRig(t, workers.Bounds{})
 	slow := r.isolate("a")
@@ -89,8 +95,8 @@ func TestASlowClientCostsNoTime(t *testing.T) {
 		}
 		return nil
 	}
-	end, err := slow.Run(t.Context(), limited("flood 400", limit))
-	if err != nil || end.Stop != isolatepb.Stop_STOP_NONE || len(slow.Effects) != 400 {
+	end, err := slow.Run(t.Context(), limited(code, limit))
+	if err != nil || end.Stop != isolatepb.Stop_STOP_NONE || len(slow.Effects) != effects {
 		t.Errorf("got %v, %v and %d effects", end, err, len(slow.Effects))
 	}
 }
