@@ -3,6 +3,7 @@ package quickjs_test
 import (
 	"bytes"
 	"context"
+	"syscall"
 	"testing"
 
 	"skerry.dev/skerry/node/worker/engine/enginetest"
@@ -16,7 +17,7 @@ func BenchmarkFirstCell(b *testing.B) {
 		{"shaping", "javascript", "const rows = [{a: 1}, {a: 2}]\nconsole.log(rows.length)\nrows.filter((row) => row.a > 1)"},
 		{"typescript", "typescript", "const n: number = 1; n + 1"},
 		{"growing", "javascript", "new Uint8Array(1 << 20).length"},
-		{"loop", "javascript", "let sum = 0; for (let i = 0; i < 1e6; i++) sum += i % 7; sum"},
+		{"loop", "javascript", "let sum = 0; for (let i = 0; i < 1e5; i++) sum += i % 7; sum"},
 	} {
 		b.Run(each.name, func(b *testing.B) {
 			e := sharedEngine(b)
@@ -28,6 +29,7 @@ func BenchmarkFirstCell(b *testing.B) {
 				Limits: &isolatepb.Limits{MemoryBytes: 128 << 20},
 			}
 			var pages int
+			began := cpuTime(b)
 			for b.Loop() {
 				if err := load(slot, e.Fresh()); err != nil {
 					b.Fatal(err)
@@ -39,9 +41,19 @@ func BenchmarkFirstCell(b *testing.B) {
 				state, _ := slot.State()
 				pages = changedPages(e.Fresh(), state)
 			}
+			b.ReportMetric(float64(cpuTime(b)-began)/float64(b.N), "cpu-ns/op")
 			b.ReportMetric(float64(pages), "pages")
 		})
 	}
+}
+
+// cpuTime is that of this process, and so leaves out the TypeScript compiler's.
+func cpuTime(b *testing.B) int64 {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return usage.Utime.Nano() + usage.Stime.Nano()
 }
 
 func changedPages(fresh, state []byte) (count int) {

@@ -126,6 +126,10 @@ func TestBackgroundWork(t *testing.T) {
 		"void Promise.reject(new Error('stray'))", "Uncaught cell-4.js:1…",
 		"void setTimeout(() => { throw 'late' })", "Uncaught Error: late\n",
 		"queueMicrotask(() => { throw 'soon' })", "Uncaught Error: soon\n",
+		`const ran = [], all = Array.from({length: 200}, (_, i) => setTimeout(() => ran.push(i), i % 2 ? 1 : 30))
+		all.forEach((timer, i) => i % 3 || clearTimeout(timer))
+		await new Promise((resolve) => setTimeout(resolve, 30))
+		;[ran.length, ran.every((i, at) => i % 3 && ran.slice(at).every((j) => (i + j) % 2 || j >= i))]`, "[ 133, true ]",
 		"const p = Promise.reject(1); await 0; await p.catch(() => 'handled')", "handled",
 	)
 	for _, code := range []string{"const long = setTimeout(() => {}, 3000)", "setTimeout(() => {}, 2000).unref()"} {

@@ -11,12 +11,7 @@ import (
 	"skerry.dev/skerry/node/worker/quickjs/dylink"
 )
 
-// firstCollectionBytes is how much a context allocates before its first search for cycles. That changes nearly
-// every page, while most garbage is freed at once, by its count of references.
-const firstCollectionBytes = 4 << 20
-
-// makeFresh places the extensions and starts the runtime. No turn is under way, so the clock and all random bytes
-// are zero, and every process gets the same memory.
+// makeFresh places the extensions and starts the runtime. Every process gets the same memory.
 func (e *Engine) makeFresh(libraries []dylink.Library) error {
 	kernel, library, err := e.compileRuntime()
 	if err != nil {
@@ -39,18 +34,19 @@ func (e *Engine) makeFresh(libraries []dylink.Library) error {
 		e.startRuntime(in, kernel, library)
 		in.call("qjs_set_module_loader", 1)
 		in.call("qjs_set_promise_rejection_handler", 1)
-		in.call("qjs_set_interrupt_handler", 1)
-		in.call("qjs_run_gc")
-		in.call("qjs_set_gc_threshold", in.call("qjs_get_allocated_size")+firstCollectionBytes)
+		e.rehearse(in)
+		e.packHeap(in)
 		e.fresh = slices.Clone(in.memory.bytes[stackBytes:])
 	})
 }
 
+// startQuickJS returns a repeatable instance with no extensions.
 func (e *Engine) startQuickJS() (*instance, error) {
 	in, err := newInstance(e.runtime, e.main, newMemory())
 	if err != nil {
 		return nil, err
 	}
+	in.repeatable = true
 	err = catch(func() {
 		in.call("_initialize")
 		if in.call("qjs_init") != 0 {

@@ -85,7 +85,7 @@ func defineWASI(ctx context.Context, runtime wazero.Runtime) error {
 
 func onClock(in *instance, arguments []uint64) uint32 {
 	var now int64
-	if in.turn != nil {
+	if !in.repeatable {
 		now = time.Now().UnixNano()
 	}
 	binary.LittleEndian.PutUint64(in.read(uint32(arguments[2]), 8), uint64(now))
@@ -94,15 +94,19 @@ func onClock(in *instance, arguments []uint64) uint32 {
 
 func onRandom(in *instance, arguments []uint64) uint32 {
 	out := in.read(uint32(arguments[0]), uint32(arguments[1]))
-	switch {
-	case len(out) > maxRandomBytes:
+	if len(out) > maxRandomBytes {
 		fail(errors.New("the engine has asked for too many random bytes"))
-	case in.turn == nil:
+	}
+	in.randomize(out)
+	return 0
+}
+
+func (in *instance) randomize(out []byte) {
+	if in.repeatable {
 		clear(out)
-	default:
+	} else {
 		rand.Read(out)
 	}
-	return 0
 }
 
 func onPoll(in *instance, _ []uint64) uint32 {

@@ -64,9 +64,11 @@ type instance struct {
 	main    api.Module
 	linked  []api.Module
 	memory  *memory
-	turn    *turn // nil while the fresh memory is made
+	turn    *turn // nil between turns
 	depth   int   // of calls to the host
 	callers [maxDepth + 1]caller
+	// repeatable makes the clock and all random bytes zero.
+	repeatable bool
 }
 
 // A caller has the exports for one depth, since a function of wazero's cannot be called while it runs.

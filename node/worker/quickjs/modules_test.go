@@ -12,7 +12,10 @@ func TestImports(t *testing.T) {
 	r.write("node_modules/pkg/i.js", "export const from = 'pkg'")
 	r.write("node_modules/@s/old/package.json", `{"main": "lib"}`)
 	r.write("node_modules/@s/old/lib/index.js", "module.exports = () => 'scoped'")
+	r.write("esm/package.json", `{"type": "module"}`)
+	r.write("esm/plain.js", "console.log(this)")
 	r.expect(
+		"import './esm/plain.js'", "undefined\n",
 		"import d, {a, url as u, /* , */} from './lib/a.js'; [d, a, u]", "[ 'd', 2, 'file:///home/user/lib/a.js' ]",
 		"import * as all\n  from \"/home/user/lib/a\"\nall.a", "2",
 		"console.log(late); import late from './data.json' with {type: 'json'}", "{ n: [ 1 ] }\n",

@@ -1,7 +1,6 @@
 package quickjs
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
@@ -92,7 +91,7 @@ func (t *turn) prepare() {
 	t.limitMemory(maxSpareBytes)
 	// With a new seed in every turn, no two copies can share one.
 	seed := in.read(t.engine.layout.RandomStatePtr, 8)
-	rand.Read(seed)
+	in.randomize(seed)
 	seed[0] |= 1
 }
 

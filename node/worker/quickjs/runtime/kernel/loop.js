@@ -1,4 +1,5 @@
 // Keeps the timers and the calls that wait for the host, and knows which cell each belongs to.
+import { Heap } from "./heap.js";
 import { reportUncaught } from "./output.js";
 import { host } from "./outside.js";
 
@@ -10,6 +11,7 @@ import { host } from "./outside.js";
  * @property {boolean} holdsCell is false after `unref`
  * @property {number} due
  * @property {number} order among timers that are due together
+ * @property {number} index in the heap
  * @property {object} [owner]
  *
  * @typedef {{ kind: "tool" | "fetch", owner: object | undefined, settle: Settle }} Call
@@ -18,8 +20,8 @@ import { host } from "./outside.js";
 const MAX_REQUEST_CHARS = 256 << 10;
 const MAX_BODY_BYTES = 32 << 20;
 
-/** @type {Timer[]} the next one is last */
-let timers = [];
+/** @type {Heap<Timer>} */
+const timers = new Heap((a, b) => a.due - b.due || a.order - b.order);
 let lastOrder = 0;
 // A turn runs only the timers that were set and due when it began, so that it ends.
 let releasedAt = -1;
@@ -37,37 +39,19 @@ export function runAs(cell) {
   owner = cell;
 }
 
-/**
- * Gives the index that a timer has, or should have.
- * @param {Timer} timer
- */
-function placeOf(timer) {
-  let low = 0;
-  let high = timers.length;
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if ((timers[middle].due - timer.due || timers[middle].order - timer.order) > 0) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
 /** @param {Timer} timer */
 export function addTimer(timer) {
-  removeTimer(timer);
+  timers.remove(timer);
   timer.due = Date.now() + timer.delay;
   timer.order = ++lastOrder;
   timer.owner = owner;
-  timers.splice(placeOf(timer), 0, timer);
+  timers.add(timer);
 }
 
 /** @param {Timer} timer */
-export function removeTimer(timer) {
-  const index = placeOf(timer);
-  if (timers[index] === timer) timers.splice(index, 1);
-}
+export const removeTimer = (timer) => timers.remove(timer);
 
-export const nextDue = () => (timers.length > 0 ? timers[timers.length - 1].due : Infinity);
+export const nextDue = () => timers.all[0]?.due ?? Infinity;
 
 export function releaseTimers() {
   releasedAt = Date.now();
@@ -76,10 +60,11 @@ export function releaseTimers() {
 
 /** Runs the next timer that was released, and reports whether there was one. */
 export function runTimer() {
-  if (nextDue() > releasedAt || timers[timers.length - 1].order > releasedOrder) return false;
-  const timer = /** @type {Timer} */ (timers.pop());
+  const timer = timers.all[0];
+  if (!timer || timer.due > releasedAt || timer.order > releasedOrder) return false;
   owner = timer.owner;
   if (timer.repeats) addTimer(timer);
+  else timers.remove(timer);
   try {
     timer.run();
   } catch (error) {
@@ -163,7 +148,7 @@ export const waitsForTool = () => calls.size > 0 && calls.values().some(({ kind 
  */
 export function hasWork(cell, limit) {
   if (calls.size > 0 && calls.values().some((call) => call.owner === cell)) return true;
-  return timers.length > 0 && timers.some((timer) => timer.owner === cell && timer.holdsCell && timer.delay < limit);
+  return timers.all.length > 0 && timers.all.some((timer) => timer.owner === cell && timer.holdsCell && timer.delay < limit);
 }
 
 /**
@@ -171,7 +156,7 @@ export function hasWork(cell, limit) {
  * @param {object | undefined} cell
  */
 export function drop(cell) {
-  timers = timers.filter((timer) => timer.owner !== cell);
+  timers.keepOnly((timer) => timer.owner !== cell);
   for (const [id, call] of calls) {
     if (call.owner === cell) abortCall(id);
   }

@@ -6,7 +6,7 @@ import { dirname, resolve as resolvePath, toFileURL } from "../shared/paths.js";
 import { cwd } from "./environment.js";
 import * as files from "./files.js";
 import { host, library, newError } from "./outside.js";
-import { find } from "./resolver.js";
+import { find, isDeclaredESModule } from "./resolver.js";
 import { HELPERS } from "./rewrite.js";
 import { remember, shown, transpile } from "./sources.js";
 
@@ -149,7 +149,7 @@ function runUnlessESModule(version) {
   }
 
   const { code, mappings } = /\.[mc]?ts$/.test(path) ? transpile(text, name) : { code: text, mappings: undefined };
-  const body = /\.m[jt]s$/.test(path) ? undefined : compileCommonJS(code, name);
+  const body = isDeclaredESModule(path) ? undefined : compileCommonJS(code, name);
   if (mappings) remember(name, "", mappings, body ? WRAPPER.length : 0);
   if (!body) return code;
   keep(version, module);
@@ -167,7 +167,7 @@ function keep(version, module) {
 }
 
 /**
- * A file is an ES module if it cannot be CommonJS, as in Node.js.
+ * Any other file is an ES module if it cannot be CommonJS, as in Node.js.
  * @param {string} code
  * @param {string} name
  */

@@ -82,6 +82,25 @@ function manifestIn(folder) {
 }
 
 /**
+ * Reports whether a file's name, or the package.json nearest to it, says that it is an ES module.
+ * @param {string} path
+ */
+export function isDeclaredESModule(path) {
+  if (/\.[mc][jt]s$/.test(path)) return path.at(-3) === "m";
+  return nearestManifest(dirname(path))?.manifest.type === "module";
+}
+
+/** @param {string} from */
+function nearestManifest(from) {
+  for (const folder of foldersFrom(from)) {
+    if (basename(folder) === "node_modules") break;
+    const manifest = manifestIn(folder);
+    if (manifest) return { folder, manifest };
+  }
+  return undefined;
+}
+
+/**
  * @param {string} folder
  * @param {string} how
  */
@@ -121,13 +140,9 @@ function inPackages(specifier, from, how) {
  * @param {"import" | "require"} how
  */
 function inImports(specifier, from, how) {
-  for (const folder of foldersFrom(from)) {
-    const manifest = manifestIn(folder);
-    if (!manifest) continue;
-    const target = lookUp(manifest.imports ?? {}, specifier, how);
-    return target && !target.startsWith("#") ? find(target, folder, how) : undefined;
-  }
-  return undefined;
+  const nearest = nearestManifest(from);
+  const target = lookUp(nearest?.manifest.imports ?? {}, specifier, how);
+  return nearest && target && !target.startsWith("#") ? find(target, nearest.folder, how) : undefined;
 }
 
 /**

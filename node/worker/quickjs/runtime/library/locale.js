@@ -75,6 +75,24 @@ function lettersOf(text, numeric) {
 const order = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
 /**
+ * Gives the order of two texts that first differ in a digit or an ASCII letter, and else 0.
+ * @type {(a: string, b: string) => number}
+ */
+function byFirstDifference(a, b) {
+  let i = 0;
+  while (i < a.length && a[i] === b[i]) i++;
+  const first = rankOf(a.charCodeAt(i));
+  const second = rankOf(b.charCodeAt(i));
+  return first && second ? Math.sign(first - second) : 0;
+}
+
+/** @param {number} code is NaN at a text's end, which comes before all else */
+function rankOf(code) {
+  if ((code >= 48 && code <= 57) || (code >= 97 && code <= 122)) return code;
+  return code >= 65 && code <= 90 ? code + 32 : Number(Number.isNaN(code));
+}
+
+/**
  * Letters count first, then accents, and then case, with small letters before capitals.
  * @type {(a: string, b: string, options: any) => number}
  */
@@ -121,6 +139,8 @@ export function replaceLocaleMethods() {
   });
   replace(String.prototype, {
     localeCompare(/** @type {unknown} */ other, /** @type {any[]} */ ...given) {
+      const quick = given.length === 0 && typeof this === "string" && typeof other === "string" ? byFirstDifference(this, other) : 0;
+      if (quick) return quick;
       const text = String.prototype.normalize.call(this, "NFD");
       if (given.length > 0) check(given[0], given[1], ["numeric", "sensitivity"]);
       return collate(text, `${other}`.normalize("NFD"), given[1]);

@@ -30,7 +30,7 @@ class Timeout {
       if (!repeats) delete byNumber[this.#number];
       apply(callback, this, values);
     };
-    this.#timer = { run, delay, repeats, holdsCell: true, due: 0, order: 0, owner: undefined };
+    this.#timer = { run, delay, repeats, holdsCell: true, due: 0, order: 0, index: 0, owner: undefined };
     kernel.addTimer(this.#timer);
   }
 
