@@ -219,7 +219,10 @@ func TestBackgroundWorkGetsAShareAndStopsIfItIsStuck(t *testing.T) {
 		if took := time.Since(began); took < 990*time.Second || took > 1010*time.Second {
 			f.Errorf("105 turns of a second took %v", took)
 		}
+		f.turn("timer_due").store(strings.Repeat("x", 5<<20)).setTimer(0).wait()
+		began = time.Now()
 		f.turn("timer_due").fail(workers.ErrNoWorker)
+		equal(f.T, time.Since(began).Round(time.Millisecond), 110*time.Millisecond)
 		f.turn("timer_due").fail(workers.ErrStuck)
 		f.noTurn()
 		f = f.fork()

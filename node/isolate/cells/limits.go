@@ -29,12 +29,17 @@ const (
 )
 
 // Between cells, a turn may run for backgroundTurn. Once an isolate's turns have used that much, they
-// get one part in backgroundShare of a CPU. Each also pays turnOverhead, for the node's work.
+// get one part in backgroundShare of a CPU.
 const (
 	backgroundTurn  = 5 * time.Second
 	backgroundShare = 10
-	turnOverhead    = time.Millisecond
 )
+
+// savingCost estimates the work around a turn, which its own clock leaves out: the worker compares the
+// whole state, and the node writes what has changed.
+func savingCost(stateBytes, changedBytes int64) time.Duration {
+	return time.Millisecond * time.Duration(1+stateBytes/(8<<20)+changedBytes/(512<<10))
+}
 
 // maxSavedBytes bounds the saved state of all an isolate's contexts.
 func maxSavedBytes(memoryBytes int64) int64 { return 2 * isolatepb.MaxStateBytes(memoryBytes) }
@@ -50,13 +55,13 @@ type budget struct {
 	emptyUntil time.Time
 }
 
-func (b *budget) charge(ran time.Duration, now time.Time) {
+func (b *budget) charge(cost time.Duration, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if full := now.Add(-backgroundTurn * backgroundShare); b.emptyUntil.Before(full) {
 		b.emptyUntil = full
 	}
-	b.emptyUntil = b.emptyUntil.Add((ran + turnOverhead) * backgroundShare)
+	b.emptyUntil = b.emptyUntil.Add(cost * backgroundShare)
 }
 
 // readyAt returns when the next turn may start.

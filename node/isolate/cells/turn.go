@@ -150,7 +150,7 @@ func (t *turn) charge(ran time.Duration) {
 	if t.cell != nil {
 		t.cell.ran += ran
 	} else {
-		s.background.charge(ran, time.Now())
+		s.background.charge(ran+savingCost(t.StateBytes(), t.total), time.Now())
 	}
 }
 
