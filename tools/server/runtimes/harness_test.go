@@ -57,7 +57,7 @@ func newSuite(t *testing.T) suite {
 	choice, err := Choose(t.Context(), assets.Dir(absolute), cfg, t.TempDir())
 	s.check(err)
 
-	choice.Kit.ExtraImages = map[string]string{directorypb.IsolatesImage: assets.Dir(absolute).IsolatesImage()}
+	choice.ExtraImages = map[string]string{directorypb.IsolatesImage: assets.Dir(absolute).IsolatesImage()}
 	awkwardDir := filepath.Join(t.TempDir(), "a node, "+strings.Repeat("x", 80))
 	s.cfg = instance.Config{Kit: choice.Kit, Dir: awkwardDir, Logger: slog.Default()}
 	s.host, err = instance.Open(s.cfg)
