@@ -229,7 +229,7 @@ func (c *Call) isAccepted(resp *http.Response, err error) bool {
 		c.interrupt()
 		return false
 	}
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNoContent {
 		body, _ := readAhead(resp, maxRefusalBytes)
 		c.end(api.StepFailed, strings.TrimSpace(refusalIn(body, resp.Status)))
 		return false
