@@ -40,12 +40,13 @@ EXTRAS := $(patsubst deploy/extras/%/,image-%,$(wildcard deploy/extras/*/))
 # What each kind of work needs.
 FOR_BUILD := skerry guest isolates gvisor kernel image
 FOR_DEMO  := skerry guest isolates gvisor image demo-sdk $(if $(wildcard /dev/kvm),kernel)
-FOR_LINT  := golangci-lint sdks console-tools
+FOR_LINT  := golangci-lint sdks console-tools js-sdk
 FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
 .PHONY: bench bench-region generate clean
+.PHONY: js-sdk js-package
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS) engines libc isolates lab-qemu firefox desktop-sdk rclone
@@ -60,7 +61,7 @@ build-stock:
 
 # Neither has the image or the guest kernel, which `skerry setup` prepares.
 dist:
-	@+$(TOGETHER) parts wheel
+	@+$(TOGETHER) parts wheel js-package
 	@deploy/package/dist.sh $(BUILT) $(ARCH) $(VERSION) dist
 
 install:
@@ -113,7 +114,8 @@ lint-python: sdks
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 
-lint-console: console-tools
+# Building sdk/js checks its types.
+lint-console: console-tools js-sdk
 	$(TOOLS)/console/node_modules/.bin/tsc --project gateway/console
 	$(TOOLS)/console/node_modules/.bin/tsc --project node/worker/quickjs/runtime
 	$(TOOLS)/console/node_modules/.bin/biome ci --error-on-warnings
@@ -125,6 +127,7 @@ unit:
 	@+$(TOGETHER) $(FOR_UNIT)
 	CGO_ENABLED=1 go test -race -skip $(RACY) $(PACKAGES)
 	go test -run $(RACY) ./tools/server/servercmd
+	cd sdk/js && npm test --silent
 
 SHORT := -short
 e2e:
@@ -159,7 +162,7 @@ generate: host
 	cd proto && PATH="$(abspath $(TOOLS))/protoc:$$PATH" buf generate
 
 clean:
-	rm -rf bin lib dist gateway/console/static/xterm $(TOOLS)
+	rm -rf bin lib dist gateway/console/static/xterm gateway/console/static/sdk sdk/js/dist sdk/js/.engine sdk/js/node_modules $(TOOLS)
 
 host:
 	@deploy/host-packages.sh $(if $(CROSS),--cross $(CROSS))
@@ -197,7 +200,7 @@ go-deps:
 GO_BUILD = $(NICE) go build -ldflags '$(LDFLAGS) -X skerry.dev/skerry/proto/release.stamp=$(VERSION)'
 
 # Packages for any ARCH need this host's command too, which writes the completions.
-skerry: xterm go-deps
+skerry: xterm js-sdk go-deps
 	$(GO_BUILD) -o bin/skerry ./tools/skerry
 	$(if $(CROSS),GOARCH=$(CROSS) $(GO_BUILD) -o $(BUILT)/bin/skerry ./tools/skerry)
 
@@ -205,6 +208,16 @@ skerry: xterm go-deps
 xterm: host
 	@$(CACHED) deploy/xterm $(TOOLS)/xterm
 	@mkdir -p gateway/console/static/xterm && cp $(TOOLS)/xterm/* gateway/console/static/xterm/
+
+# The console embeds some of this too, for its playground.
+js-sdk: host go-deps
+	@$(NICE) node sdk/js/build.mjs
+	@mkdir -p gateway/console/static/sdk
+	@cp sdk/js/dist/isolate.js sdk/js/dist/worker.js sdk/js/dist/LICENSES.txt gateway/console/static/sdk/
+
+js-package: js-sdk
+	@mkdir -p dist && rm -f dist/*.tgz
+	@cd sdk/js && npm pack --silent --pack-destination ../../dist >/dev/null
 
 guest: host go-deps
 	@GOARCH=$(ARCH) $(NICE) deploy/guest-image.sh $(LIB)

@@ -5,9 +5,9 @@ cd "$(dirname "$0")/../.."
 shopt -s nullglob nocaseglob
 engines=(.tools/engines*/NOTICE) libc=(.tools/libc*/NOTICE) # the same for each architecture
 
-echo "Skerry's programs contain xterm.js, QuickJS, Monty, its C library and these Go modules. For gVisor and Debian, see the NOTICE files in lib/skerry."
+echo "Skerry's programs contain xterm.js, QuickJS, Sucrase, Monty, its C library and these Go modules. For gVisor and Debian, see the NOTICE files in lib/skerry."
 printf '\n\n======== xterm.js\n\n%s\n' "$(<.tools/xterm/LICENSE.txt)"
-printf '\n\n%s\n' "$(<"${engines[0]}")" "$(<"${libc[0]}")"
+printf '\n\n%s\n' "$(<"${engines[0]}")" "$(<"${libc[0]}")" "$(<sdk/js/dist/LICENSES.txt)"
 {
 	echo "std $(go env GOVERSION GOROOT | paste -sd' ')"
 	# Only this repository's own modules are replaced.
