@@ -13,8 +13,8 @@ import (
 )
 
 // The page and its files are the same for everybody, and have no data: the page asks for a key,
-// and sends that with each call. static/xterm is not ours. `make build` puts it there, and the
-// page does without it.
+// and sends that with each call. `make build` puts static/xterm and static/sdk there, and the
+// page does without them.
 var (
 	//go:embed page.html
 	page string
@@ -23,12 +23,20 @@ var (
 )
 
 // policy goes by a nonce, and never by 'self': a signed URL serves a sandbox's files from
-// this origin. With no trusted type allowed, a browser refuses to parse any string as HTML.
-// xterm.js needs style attributes for true colour.
+// this origin. With no trusted type for HTML, a browser refuses to parse any string as HTML.
+// xterm.js needs style attributes for true colour. The playground's worker can carry no nonce, so
+// it goes by its path; a browser takes a worker only from the page's own host anyway.
 const policy = "default-src 'none'; script-src 'nonce-NONCE'; style-src 'nonce-NONCE'; " +
-	"style-src-attr 'unsafe-inline'; img-src 'self'; connect-src 'self'; worker-src 'none'; " +
+	"style-src-attr 'unsafe-inline'; img-src 'self'; connect-src 'self'; " +
+	"worker-src *:*/console/static/" + workerFile + "; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
-	"require-trusted-types-for 'script'; trusted-types 'none'"
+	"require-trusted-types-for 'script'; trusted-types isolate-worker"
+
+// The worker has a policy of its own. It may compile the engine, and can reach nothing.
+const (
+	workerFile   = "sdk/worker.js"
+	workerPolicy = "default-src 'none'; script-src 'wasm-unsafe-eval'; frame-ancestors 'none'"
+)
 
 // The host's own table may be wrong, or lack some of these.
 var mediaTypes = map[string]string{
@@ -68,6 +76,9 @@ func serveFile(w http.ResponseWriter, r *http.Request, name string) bool {
 	}
 	header := w.Header()
 	isolate(header)
+	if name == workerFile {
+		header.Set("Content-Security-Policy", workerPolicy)
+	}
 	header.Set("Content-Type", mediaType)
 	header.Set("Cache-Control", "no-cache") // so an upgrade shows at once
 	header.Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(data)))

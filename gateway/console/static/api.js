@@ -52,7 +52,7 @@ async function call(url, read, { key = storedKey(), timeoutMs = TIMEOUT_MS, body
     response = await fetch(url, {
       method: body ? "POST" : "GET",
       headers: { "X-API-Key": key },
-      body: JSON.stringify(body),
+      body: body instanceof Blob ? body : JSON.stringify(body),
       redirect: "error", // it would take the key along
       signal: AbortSignal.timeout(timeoutMs),
     });
@@ -85,6 +85,10 @@ export const drills = () => get("/admin/drills");
 
 /** @type {(id: string) => Promise<API.Drill>} */
 export const drill = (id) => get(`/admin/drills/${encodeURIComponent(id)}`);
+
+/** @type {(tenant: string, snapshot: Blob) => Promise<API.ForkedSandbox>} */
+export const importIsolate = (tenant, snapshot) =>
+  call(`/console/api/isolates${queryString({ tenant })}`, readJSON, { body: snapshot, timeoutMs: FORK_TIMEOUT_MS });
 
 /** The calls about one sandbox. */
 export class Sandbox {
@@ -133,6 +137,13 @@ export class Sandbox {
   /** @type {(step: number, timeout: number) => Promise<API.ForkedSandbox>} */
   fork = (step, timeout) =>
     call(`${this.path}/fork${queryString({ tenant: this.tenant })}`, readJSON, { body: { step, timeout }, timeoutMs: FORK_TIMEOUT_MS });
+
+  /** @type {() => Promise<Blob>} */
+  exportIsolate = () =>
+    call(`${this.path}/export${queryString({ tenant: this.tenant })}`, (response) => response.blob(), {
+      body: new Blob(),
+      timeoutMs: FORK_TIMEOUT_MS,
+    });
 
   /** Looks for anything that a sandbox which is gone has left behind. Without that, it may never have existed. */
   async hasLeftTraces() {

@@ -7,6 +7,7 @@ import { queryString } from "./api.js";
  * @typedef {object} View
  * @property {HTMLElement} root
  * @property {AbortSignal} signal ends when the reader leaves
+ * @property {AbortSignal} session ends when the reader is signed out
  * @property {string[]} path
  * @property {import("./live.js").Shared<URLSearchParams>} query
  * @property {import("./live.js").Shared<API.Overview>} overview

@@ -6,6 +6,7 @@ import { showDrill, showDrills } from "./drills.js";
 import { clock, sentence, setClock } from "./format.js";
 import { follow, Shared, turns } from "./live.js";
 import { showOverview } from "./overview.js";
+import { showPlayground } from "./playground.js";
 import { currentRoute, link } from "./route.js";
 import { showSandbox } from "./sandbox.js";
 import { showSandboxes } from "./sandboxes.js";
@@ -23,6 +24,7 @@ const VIEWS = new Map([
   ["/0", showOverview],
   ["sandboxes/1", showSandboxes],
   ["sandboxes/3", showSandbox],
+  ["playground/1", showPlayground],
   ["drills/1", showDrills],
   ["drills/2", showDrill],
 ]);
@@ -78,10 +80,15 @@ export async function showShell() {
 /**
  * Shows the view that the URL names, now and whenever it changes.
  * @param {HTMLElement} nav
- * @param {Omit<View, "path" | "query">} session
+ * @param {Omit<View, "path" | "query" | "session">} session
  */
 function navigate(nav, { root, signal, overview, isCurrent }) {
-  const sections = [["", "Overview"], ["sandboxes", "Sandboxes"], ...(overview.value.tenant ? [] : [["drills", "Drills"]])];
+  const sections = [
+    ["", "Overview"],
+    ["sandboxes", "Sandboxes"],
+    ["playground", "Playground"],
+    ...(overview.value.tenant ? [] : [["drills", "Drills"]]),
+  ];
   const nextTurn = turns(signal);
   /** @type {View | undefined} */
   let view;
@@ -97,7 +104,7 @@ function navigate(nav, { root, signal, overview, isCurrent }) {
     root.replaceChildren();
     if (view) root.focus({ preventScroll: true }); // so that Tab goes on from the new view
     scrollTo(0, 0);
-    view = { root, signal: nextTurn(), path, query: new Shared(query), overview, isCurrent };
+    view = { root, signal: nextTurn(), session: signal, path, query: new Shared(query), overview, isCurrent };
     (VIEWS.get(`${section}/${path.length}`) ?? showMissing)(view);
     document.title = `${root.querySelector("h1")?.textContent ?? "Console"} · Skerry`;
   };
