@@ -36,7 +36,9 @@ func TestPackages(t *testing.T) {
 		return found[0]
 	}
 	deb, tarball := dist("*_"+goruntime.GOARCH+".deb"), dist("*-"+goruntime.GOARCH+".tar.gz")
-	h.contains(h.exec("sh", "-ec", `cd "$0/dist"; sha256sum -c SHA256SUMS`, repo), ".deb: OK", ".tar.gz: OK", ".whl: OK")
+	h.contains(h.exec("sh", "-ec", `cd "$0/dist"; sha256sum -c SHA256SUMS`, repo),
+		".deb: OK", ".tar.gz: OK", ".whl: OK", ".tgz: OK")
+	h.contains(h.exec("tar", "-tf", dist("*.tgz")), "package/dist/worker.js", "package/dist/types/index.d.ts")
 	h.contains(h.exec("python3", "-m", "zipfile", "-l", dist("*.whl")), "skerry/__init__.py", "skerry/py.typed")
 
 	h.check(os.MkdirAll(h.path("var/lib/dpkg"), 0o755))
