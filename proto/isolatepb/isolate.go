@@ -7,10 +7,11 @@ const (
 	// Program is the worker program's path in its image.
 	Program = "/skerry-worker"
 
-	// PageBytes is the unit in which states are compared, sent and kept.
-	PageBytes = 4096
+	// PageBytes is the unit in which states are compared, sent and kept. It is small, since a short
+	// cell changes a few bytes in each of many places.
+	PageBytes = 256
 	// MaxPages bounds the pages of one message.
-	MaxPages = 256
+	MaxPages = 4096
 	// MaxMessageBytes bounds every message, and so a turn's events together.
 	MaxMessageBytes = 40 << 20
 	// MaxFileBytes bounds the data of one FileRequest or FileResponse.

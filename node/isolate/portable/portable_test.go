@@ -36,7 +36,10 @@ const (
 )
 
 // page returns one that starts with text.
-func page(text string) string { return text + strings.Repeat("\x00", isolatepb.PageBytes-len(text)) }
+// partBytes is the size of each text in a memory, as the fixture has them.
+const partBytes = 4096
+
+func page(text string) string { return text + strings.Repeat("\x00", partBytes-len(text)) }
 
 // fakeRunner is an engine whose turns change nothing. It crashes on a state that says so.
 type fakeRunner struct{}
@@ -125,7 +128,7 @@ func fileRecord(path, content string) string {
 
 var sample = []string{
 	engineLine,
-	contextRecord("default-javascript", 2*isolatepb.PageBytes) + page("first") + page("second"),
+	contextRecord("default-javascript", 2*partBytes) + page("first") + page("second"),
 	fileRecord("/home/user/notes/é.txt", "kept\n"),
 }
 
@@ -191,7 +194,7 @@ func TestABadSnapshotChangesNothing(t *testing.T) {
 		{400, "not absolute and clean", pack(engineLine, fresh, fileRecord("/../etc/passwd", "x"))},
 		{400, "clashes", pack(engineLine, fresh, fresh)},
 		{400, "has an ID", pack(engineLine, fresh, contextRecord("../a", 0))},
-		{400, "cannot run", pack(engineLine, fresh, contextRecord("a", isolatepb.PageBytes), page("crash"))},
+		{400, "cannot run", pack(engineLine, fresh, contextRecord("a", partBytes), page("crash"))},
 		{413, "does not fit in 1 MiB", pack(engineLine, contextRecord("a", 20<<20))},
 		{413, "disk is full", pack(engineLine, fileRecord("/big", strings.Repeat("x", diskBytes+1)))},
 		{413, "files and directories", pack(engineLine, strings.Join(many, ""))},

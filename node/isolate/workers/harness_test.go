@@ -14,15 +14,13 @@ import (
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
-const page = isolatepb.PageBytes
-
 // A toy is an engine whose cells are commands on its state, with semicolons between them.
 type toy struct {
 	ended <-chan struct{} // the test's
 }
 
 func (toy) Version() string                 { return "toy-1" }
-func (toy) Fresh() []byte                   { return bytes.Repeat([]byte("."), 3*page) }
+func (toy) Fresh() []byte                   { return bytes.Repeat([]byte("."), 12288) }
 func (e toy) NewSlot() (engine.Slot, error) { return &toySlot{toy: e}, nil }
 
 type toySlot struct {

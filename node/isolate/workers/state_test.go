@@ -14,6 +14,13 @@ import (
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
+func span(first, last uint32) (numbers []uint32) {
+	for n := first; n <= last; n++ {
+		numbers = append(numbers, n)
+	}
+	return numbers
+}
+
 func TestOnlyChangedPagesAreSent(t *testing.T) {
 	r := newRig(t, workers.Bounds{})
 	i := r.isolate("a")
@@ -22,13 +29,13 @@ func TestOnlyChangedPagesAreSent(t *testing.T) {
 		changed []uint32
 	}{
 		{"", nil},
-		{"set 4095 ab", []uint32{0, 1}},
+		{"set 4095 ab", []uint32{15, 16}},
 		{"set 4095 ab", nil},
 		{"size 40000", nil},
-		{"set 39999 z", []uint32{9}},
-		{"set 4096 .", []uint32{1}}, // which is as fresh again
-		{"size 5000", []uint32{1}},
-		{"size 40000", []uint32{2}}, // zeros, where the fresh state has none
+		{"set 39999 z", span(144, 156)}, // beyond the fresh state, its whole group
+		{"set 4096 .", []uint32{16}},    // which is as fresh again
+		{"size 5000", []uint32{19}},
+		{"size 40000", span(20, 47)}, // zeros, where the fresh state has none
 	} {
 		r.want(i, step.code, "")
 		if got := slices.Sorted(maps.Keys(i.Changed)); !slices.Equal(got, step.changed) {
@@ -44,7 +51,7 @@ func TestOnlyChangedPagesAreSent(t *testing.T) {
 
 	whole := cell("")
 	whole.AllPages = true
-	if end, err := i.Run(t.Context(), whole); err != nil || len(i.Changed) != 10 || end.EngineVersion != "toy-1" {
+	if end, err := i.Run(t.Context(), whole); err != nil || len(i.Changed) != 157 || end.EngineVersion != "toy-1" {
 		t.Errorf("all pages are %d, with %v, %v", len(i.Changed), end, err)
 	}
 }

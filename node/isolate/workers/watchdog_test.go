@@ -127,14 +127,14 @@ func say(t *testing.T, conn *isolatepb.Conn, texts ...string) {
 			t.Error(err)
 		}
 		if pages := message.GetPages(); pages != nil && pages.Data == nil {
-			pages.Data = make([]byte, page*len(pages.Numbers))
+			pages.Data = make([]byte, isolatepb.PageBytes*len(pages.Numbers))
 		}
 		_ = conn.Send(message) // the node may have had enough
 	}
 }
 
 func TestAWorkerThatBreaksTheProtocolIsEnded(t *testing.T) {
-	const end = "end {state_bytes: 16384}"
+	const end = "end {state_bytes: 1024}"
 	for name, texts := range map[string][]string{
 		"a short page":            {`pages {numbers: 0 data: "x"}`, end},
 		"no pages":                {"pages {}", end},

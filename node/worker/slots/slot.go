@@ -10,7 +10,12 @@ import (
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
-const pageBytes = isolatepb.PageBytes
+const (
+	pageBytes = isolatepb.PageBytes
+	// Beyond the fresh state, pages are sent in groups. Otherwise a large heap could come to be in so many
+	// pieces that the node's list of them would be large too.
+	groupPages = 16
+)
 
 var (
 	zeroPage [pageBytes]byte
@@ -94,24 +99,45 @@ func (s *Slot) Save(limits *isolatepb.Limits, all bool, send func(*isolatepb.Pag
 	batch := batches.Get().(*isolatepb.Pages)
 	defer batches.Put(batch)
 	empty(batch)
-	for number := range s.saved {
-		page := pageOf(state, number)
-		if changed := s.update(number, page); !changed && !all {
+	for first := 0; first < len(s.saved); first += groupPages {
+		count := min(groupPages, len(s.saved)-first)
+		changed := s.updateGroup(state, first, count)
+		if changed == 0 && !all {
 			continue
 		}
-		if len(batch.Numbers) == isolatepb.MaxPages {
+		if len(batch.Numbers)+count > isolatepb.MaxPages {
 			if err := send(batch); err != nil {
 				return 0, err
 			}
 			empty(batch)
 		}
-		batch.Numbers = append(batch.Numbers, uint32(number))
-		batch.Data = append(batch.Data, page...)
+		isWhole := all || first*pageBytes >= len(s.fresh)
+		for i := range count {
+			if isWhole || changed&(1<<i) != 0 {
+				batch.Numbers = append(batch.Numbers, uint32(first+i))
+				batch.Data = append(batch.Data, pageOf(state, first+i)...)
+			}
+		}
 	}
 	if len(batch.Numbers) == 0 {
 		return len(state), nil
 	}
 	return len(state), send(batch)
+}
+
+// updateGroup notes some pages as saved, and returns a bit for each that has changed.
+func (s *Slot) updateGroup(state []byte, first, count int) (changed uint32) {
+	from, to := first*pageBytes, (first+groupPages)*pageBytes
+	if to <= min(len(state), len(s.fresh)) && [groupPages]digest(s.saved[first:]) == [groupPages]digest{} &&
+		bytes.Equal(state[from:to], s.fresh[from:to]) {
+		return 0 // most are so, and this is quicker
+	}
+	for i := range count {
+		if s.update(first+i, pageOf(state, first+i)) {
+			changed |= 1 << i
+		}
+	}
+	return changed
 }
 
 // update notes a page as saved, and reports whether it has changed.
