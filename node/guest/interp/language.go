@@ -66,8 +66,9 @@ func (s *Service) findLanguage(name string) (*language, error) {
 		return nil, cellapi.Refuse(http.StatusBadRequest, "the Jupyter kernel %s cannot be used: %v", name, err)
 	}
 	if name == "r" || name == "java" {
-		return nil, cellapi.Refuse(http.StatusBadRequest, "this sandbox has no Jupyter kernel for %s. code-interpreter-v1 has one "+
-			"once the operator has run `skerry setup` on its node, or in a checkout `make build`, and restarted it", name)
+		return nil, cellapi.Refuse(http.StatusBadRequest,
+			"this sandbox has no Jupyter kernel for %s. code-interpreter-v1 has one "+
+				"once the operator has run `skerry setup` on its node, or in a checkout `make build`, and restarted it", name)
 	}
 	var names []string
 	for _, l := range slices.Concat(builtInLanguages, installed) {

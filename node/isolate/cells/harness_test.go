@@ -112,7 +112,7 @@ func (f *fixture) Run(ctx context.Context, turn *isolatepb.Turn, host workers.Ho
 	select {
 	case err := <-t.done:
 		return t.end, err
-	case <-f.Service.ctx.Done():
+	case <-f.ctx.Done():
 		return nil, workers.ErrLost
 	}
 }
