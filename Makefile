@@ -49,7 +49,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs 
 .PHONY: js-sdk js-package
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
-.PHONY: $(EXTRAS) engines libc isolates lab-qemu firefox desktop-sdk rclone
+.PHONY: $(EXTRAS) engines libc isolates lab-qemu firefox desktop-sdk rclone workerd
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
 
 build:
@@ -149,8 +149,9 @@ soak: build-stock
 # PARTS, CHART, FLAGS and the variables of run.sh may be set; see docs/performance.md.
 bench: PARTS = latency,sdk,refill,burst,files
 bench:
-	@+$(TOGETHER) $(FOR_BUILD) sdks
-	tools/ops/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --chart '$(CHART)' --parts $(PARTS) $(FLAGS)
+	@+$(TOGETHER) $(FOR_BUILD) sdks $(if $(findstring workerd,$(PARTS)),workerd)
+	tools/ops/bench/run.sh bin/skerry --js-sdk $(TOOLS)/sdks --workerd $(TOOLS)/workerd/workerd \
+		--chart '$(CHART)' --parts $(PARTS) $(FLAGS)
 
 bench-region: skerry
 	@deploy/host-packages.sh --strace
@@ -266,6 +267,9 @@ demo-sdk: host
 
 sdks: host
 	@$(CACHED) tools/toolchain/sdks $(TOOLS)/sdks
+
+workerd: host
+	@$(CACHED) tools/toolchain/workerd $(TOOLS)/workerd
 
 desktop-sdk: host
 	@$(CACHED) tools/toolchain/desktop-sdk $(TOOLS)/desktop-sdk

@@ -39,6 +39,8 @@ type Config struct {
 	SDKEnv []string
 	// World is the directory of `skerry dev`, and MetricsURL is where that world serves its metrics.
 	World, MetricsURL string
+	// Workerd is the path of that program.
+	Workerd string
 
 	// Samples is how often each latency is measured.
 	Samples int
@@ -53,6 +55,8 @@ type Config struct {
 	Burst                    int           // burst, refill: creates at once
 	Sandboxes                int           // density
 	Builds                   int           // builds: how many are asked for at once
+	IsolatesAtOnce           int           // isolates
+	IdleIsolates             int           // isolates, workerd
 	Steps                    int           // timeline
 	Cycles                   int           // churn
 	LargeMB                  int           // copies-large, rewrite, move: the memory in use
@@ -90,9 +94,13 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := host.Snapshot(ctx, machineSpec(deployment.template))
-	if err != nil {
-		return nil, err
+	report := &Report{Template: "isolates", Runtime: deployment.runtime}
+	var snapshot *instance.Snapshot
+	if cfg.usesTemplate() {
+		report.Template = cfg.Template
+		if snapshot, err = host.Snapshot(ctx, machineSpec(deployment.template)); err != nil {
+			return nil, err
+		}
 	}
 	env := environment{
 		cfg:        cfg,
@@ -101,8 +109,8 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		world:      world{dir: cfg.World},
 		sdk:        jsSDK{dir: cfg.JSSDK, env: cfg.SDKEnv, template: deployment.template.ID},
 	}
+	env.isolateMemory = &isolateMemory{deployment: deployment, world: env.world}
 
-	report := &Report{Template: cfg.Template, Runtime: deployment.runtime}
 	for _, p := range parts {
 		if !slices.Contains(cfg.Parts, p.name) {
 			continue

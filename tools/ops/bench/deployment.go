@@ -33,7 +33,7 @@ func openDeployment(ctx context.Context, cfg Config) (*deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if template.PoolSize == 0 {
+	if template.PoolSize == 0 && cfg.usesTemplate() {
 		return nil, fmt.Errorf("template %s has no pool; give it one with `skerry templates set %[1]s --pool 4`",
 			template.ID)
 	}

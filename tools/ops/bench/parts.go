@@ -14,11 +14,12 @@ type benchmark interface {
 
 // An environment is what a run offers its benchmarks. Each copies out the fields that it needs.
 type environment struct {
-	cfg        Config
-	deployment *deployment
-	baseline   baseline
-	world      world
-	sdk        jsSDK
+	cfg           Config
+	deployment    *deployment
+	baseline      baseline
+	world         world
+	sdk           jsSDK
+	isolateMemory *isolateMemory
 }
 
 // Flags that only some parts need.
@@ -26,6 +27,7 @@ const (
 	sdkFlag     = "--js-sdk"
 	worldFlag   = "--world"
 	metricsFlag = "--metrics-url"
+	workerdFlag = "--workerd"
 )
 
 // A part is a benchmark as --parts names it.
@@ -36,6 +38,8 @@ type part struct {
 }
 
 var parts = []part{
+	{"workerd", newWorkerdBench, []string{worldFlag, workerdFlag}},
+	{"isolates", newIsolatesBench, []string{sdkFlag, worldFlag}},
 	{"latency", newLatencyBench, nil},
 	{"sdk", newSDKBench, []string{sdkFlag}},
 	{"tools", newToolsBench, nil},
@@ -65,9 +69,14 @@ func Parts() (names []string) {
 	return names
 }
 
+// usesTemplate reports whether any chosen part measures Template. Those for isolates have their own.
+func (c Config) usesTemplate() bool {
+	return slices.ContainsFunc(c.Parts, func(name string) bool { return name != "isolates" && name != "workerd" })
+}
+
 // Check returns an error unless each of the chosen parts can be run.
 func (c Config) Check() error {
-	given := map[string]string{sdkFlag: c.JSSDK, worldFlag: c.World, metricsFlag: c.MetricsURL}
+	given := map[string]string{sdkFlag: c.JSSDK, worldFlag: c.World, metricsFlag: c.MetricsURL, workerdFlag: c.Workerd}
 	for _, name := range c.Parts {
 		i := slices.Index(Parts(), name)
 		if i < 0 {

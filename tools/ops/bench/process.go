@@ -70,15 +70,27 @@ func Resident(pid int) int64 {
 
 // availableMB returns the host's MemAvailable, or zero if it cannot tell.
 func availableMB() float64 {
+	return meminfoMB(func(m procfs.Meminfo) *uint64 { return m.MemAvailable })
+}
+
+// slabMB returns the size of the kernel's caches of objects, or zero if it cannot tell.
+func slabMB() float64 { return meminfoMB(func(m procfs.Meminfo) *uint64 { return m.Slab }) }
+
+func meminfoMB(field func(procfs.Meminfo) *uint64) float64 {
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
 		return 0
 	}
 	mem, err := fs.Meminfo()
-	if err != nil || mem.MemAvailable == nil {
+	if err != nil || field(mem) == nil {
 		return 0
 	}
-	return float64(*mem.MemAvailable) / 1024
+	return float64(*field(mem)) / 1024
+}
+
+// processMB returns the PSS and the page tables of a process, or zero if it has ended.
+func processMB(pid int) float64 {
+	return float64(procBytes(pid, "smaps_rollup")["Pss"]+procBytes(pid, "status")["VmPTE"]) / (1 << 20)
 }
 
 // A footprint is the memory of one sandbox's host processes.

@@ -38,6 +38,7 @@ func benchCommand() *cobra.Command {
 		"`DIR` with @e2b/code-interpreter in its node_modules, for the parts that use it")
 	flags.StringVar(&cfg.World, "world", "", "`DIR` of skerry dev, for the parts that look at its processes")
 	flags.StringVar(&cfg.MetricsURL, "metrics-url", "", "`URL` of that world's metrics, for the part churn")
+	flags.StringVar(&cfg.Workerd, "workerd", "", "`FILE` of Cloudflare's workerd, for the part of that name")
 	flags.DurationVar(&cfg.DurableFor, "durable-for", time.Minute,
 		"how long the part durable watches each kind of sandbox")
 	chart := flags.String("chart", "", "`FILE` to draw the times in, as SVG")
@@ -64,6 +65,8 @@ func benchCommand() *cobra.Command {
 		{&cfg.BusyDurable, "busy-durable", "busy sandboxes for the part durable", 20},
 		{&cfg.Builds, "builds", "templates that the part builds asks for at once", 100},
 		{&cfg.Steps, "steps", "cells that the part timeline runs, with a timeline and without", 1000},
+		{&cfg.IsolatesAtOnce, "isolates-at-once", "creates at once for the part isolates", 1000},
+		{&cfg.IdleIsolates, "idle-isolates", "idle isolates for the part isolates; workerd takes up to 1,000", maxCount},
 		{&cfg.Cycles, "cycles", "creates and kills for the part churn", maxCount},
 	}
 	for _, c := range counts {
@@ -131,6 +134,9 @@ func runBench(
 	defer os.Remove(dir)
 	choice, err := runtimes.Choose(ctx, assets.Find(), runtime, dir)
 	if err != nil {
+		return nil, err
+	}
+	if choice.Kit.ExtraImages, err = assets.Find().ExtraImages(); err != nil {
 		return nil, err
 	}
 	if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
