@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,21 +13,13 @@ type clock struct {
 	limit time.Duration
 	since time.Time // moved forward by the time that does not count
 
-	reason  atomic.Int32 // an isolatepb.Stop; the first stands
-	stopped chan struct{}
-	once    sync.Once
-	alarm   *time.Timer // only for an engine that waits on stopped, since a timer costs a system call
+	reason atomic.Int32 // an isolatepb.Stop; the first stands
 }
 
-func newClock(limit time.Duration) *clock {
-	return &clock{limit: limit, since: time.Now(), stopped: make(chan struct{})}
-}
+func newClock(limit time.Duration) *clock { return &clock{limit: limit, since: time.Now()} }
 
 func (c *clock) stop(reason isolatepb.Stop) {
-	c.once.Do(func() {
-		c.reason.Store(int32(reason))
-		close(c.stopped)
-	})
+	c.reason.CompareAndSwap(int32(isolatepb.Stop_STOP_NONE), int32(reason))
 }
 
 func (c *clock) ran() time.Duration { return time.Since(c.since) }
@@ -41,21 +32,12 @@ func (c *clock) Check() isolatepb.Stop {
 	return isolatepb.Stop(c.reason.Load())
 }
 
-// Stopped implements engine.Host.
-func (c *clock) Stopped() <-chan struct{} {
-	if c.alarm == nil {
-		c.alarm = time.AfterFunc(c.Remaining(), func() { c.stop(isolatepb.Stop_STOP_TIME_LIMIT) })
-	}
-	return c.stopped
-}
-
 // Remaining implements engine.Host.
 func (c *clock) Remaining() time.Duration { return max(0, c.limit-c.ran()) }
 
 // pause stops the clock while wait runs, and returns for how long.
 func (c *clock) pause(wait func()) time.Duration {
 	began := time.Now()
-	c.silence()
 	wait()
 	waited := time.Since(began)
 	c.charge(-waited)
@@ -63,15 +45,4 @@ func (c *clock) pause(wait func()) time.Duration {
 }
 
 // charge adds to the time that the turn has run.
-func (c *clock) charge(d time.Duration) {
-	c.since = c.since.Add(-d)
-	if c.alarm != nil {
-		c.alarm.Reset(c.Remaining())
-	}
-}
-
-func (c *clock) silence() {
-	if c.alarm != nil {
-		c.alarm.Stop()
-	}
-}
+func (c *clock) charge(d time.Duration) { c.since = c.since.Add(-d) }

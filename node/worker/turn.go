@@ -75,7 +75,6 @@ func (t *turn) runEngine(slot *slots.Slot) (err error) {
 	if t.start.StateBytes == 0 { // every context starts from the same bytes, and so with the same seed
 		work.Events = slices.Insert(work.Events, 0, newCopy)
 	}
-	defer t.silence()
 	t.outcome.Waiting, err = slot.Run(work, t)
 	t.outcome.RanNanos = int64(t.ran())
 	t.outcome.Stop = t.Check()

@@ -96,8 +96,6 @@ func (s *toySlot) do(command string, host engine.Host) error {
 				return errors.New("the test has ended")
 			}
 		}
-	case "wait":
-		<-host.Stopped()
 	case "hang":
 		<-s.ended
 	case "crash":

@@ -19,27 +19,25 @@ import (
 
 func TestAStoppedTurnKeepsItsState(t *testing.T) {
 	r := newRig(t, workers.Bounds{Grace: time.Minute})
-	for _, code := range []string{"spin", "wait"} {
-		i := r.isolate("a")
-		end, err := i.Run(t.Context(), limited("set 0 a; "+code, 20*time.Millisecond))
-		if err != nil || end.Stop != isolatepb.Stop_STOP_TIME_LIMIT {
-			t.Errorf("at its limit, %s gives %v, %v", code, end, err)
-		}
-
-		ctx, cancel := context.WithCancel(t.Context())
-		i.OnEffect = func(*isolatepb.Effect) error { // so output does not wait for its turn's end
-			cancel()
-			return nil
-		}
-		end, err = i.Run(ctx, cell("set 1 b; get 0; "+code))
-		if err != nil || end.Stop != isolatepb.Stop_STOP_INTERRUPTED {
-			t.Errorf("when it is interrupted, %s gives %v, %v", code, end, err)
-		}
-		if _, err := i.Run(ctx, cell("set 1 c")); !errors.Is(err, context.Canceled) {
-			t.Errorf("a turn that is interrupted beforehand gives %v", err)
-		}
-		r.want(i, "get 0; get 1", "ab")
+	i := r.isolate("a")
+	end, err := i.Run(t.Context(), limited("set 0 a; spin", 20*time.Millisecond))
+	if err != nil || end.Stop != isolatepb.Stop_STOP_TIME_LIMIT {
+		t.Errorf("at its limit, it gives %v, %v", end, err)
 	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	i.OnEffect = func(*isolatepb.Effect) error { // so output does not wait for its turn's end
+		cancel()
+		return nil
+	}
+	end, err = i.Run(ctx, cell("set 1 b; get 0; spin"))
+	if err != nil || end.Stop != isolatepb.Stop_STOP_INTERRUPTED {
+		t.Errorf("when it is interrupted, it gives %v, %v", end, err)
+	}
+	if _, err := i.Run(ctx, cell("set 1 c")); !errors.Is(err, context.Canceled) {
+		t.Errorf("a turn that is interrupted beforehand gives %v", err)
+	}
+	r.want(i, "get 0; get 1", "ab")
 }
 
 func TestAStuckTurnTakesNoNeighboursStateWithIt(t *testing.T) {

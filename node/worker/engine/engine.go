@@ -47,10 +47,8 @@ type Host interface {
 	// File asks the node, and waits for the answer.
 	File(request *isolatepb.FileRequest) *isolatepb.FileResponse
 	// Check says whether the engine has to stop, and why. An engine that runs in this process calls it every
-	// millisecond or so. It is cheap.
+	// millisecond or so, and one that waits for a process less often. It is cheap.
 	Check() isolatepb.Stop
-	// Stopped is closed once Check would say to stop. It is for an engine that waits for a process.
-	Stopped() <-chan struct{}
 	// Remaining is for how much longer the turn may run.
 	Remaining() time.Duration
 }

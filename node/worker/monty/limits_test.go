@@ -13,6 +13,7 @@ func TestLimitsKeepEarlierVariables(t *testing.T) {
 	}{
 		"a loop":              {"while True:\n    try: pass\n    except BaseException: pass", "", true},
 		"a loop in a builtin": {"sum(range(10**15))", "", true},
+		"a loop of prints":    {"while True: print(sum(range(999)))", "", true},
 		"a loop of calls":     {"import os\nwhile True: os.getenv('A')", "", true},
 		"a regular expression": {
 			"import re\nwhile True:\n    try: re.match(r'(a|a)*(?<!b)\\1c', 'a' * 80)\n    except Exception: pass", "", true,

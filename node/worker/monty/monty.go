@@ -7,6 +7,7 @@ package monty
 import (
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"skerry.dev/skerry/node/worker/engine"
 	"skerry.dev/skerry/proto/isolatepb"
@@ -69,7 +70,8 @@ func (s *slot) Run(in *isolatepb.Turn, host engine.Host) (_ *isolatepb.Waiting, 
 			return nil, err
 		}
 	}
-	defer s.process.killAfter(host.Stopped())()
+	s.process.host, s.process.stoppedAt = host, time.Time{}
+	defer func() { s.process.host = nil }()
 	s.process.memoryBytes = in.GetLimits().GetMemoryBytes()
 	t := &turn{slot: s, host: host, output: output{host: host}}
 	return t.run(in.GetEvents())

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/worker/engine"
+	"skerry.dev/skerry/proto/isolatepb"
 	"skerry.dev/skerry/proto/montypb"
 )
 
@@ -22,51 +23,78 @@ const (
 	maxEventBytes = 256 << 20
 	// outOfMemoryStatus is how Monty exits when it passes its limit between two checks.
 	outOfMemoryStatus = 65
-	// stopGrace is for code that is told to stop to reach a call, where it can be ended with its variables kept.
-	stopGrace = 100 * time.Millisecond
+	// checkEvery is how often a wait for Monty asks whether the turn has to stop.
+	checkEvery = 50 * time.Millisecond
+	// stopGrace is for code that has to stop to reach a call, where it can be ended with its variables kept.
+	stopGrace = 50 * time.Millisecond
 )
 
 // A process is `monty subprocess`. Each message follows its length, in four bytes.
 type process struct {
-	cmd              *exec.Cmd
-	requests, events *os.File
-	reader           *bufio.Reader
-	exited           chan struct{}
-	hasSession       bool
-	// memoryBytes is the limit of the turn under way.
+	cmd        *exec.Cmd
+	link       *os.File
+	reader     *bufio.Reader
+	exited     chan struct{}
+	hasSession bool
+
+	// memoryBytes is the limit of the last turn.
 	memoryBytes int64
+	// host is that of the turn under way, if any, and stoppedAt is when that was first seen to say stop.
+	host      engine.Host
+	stoppedAt time.Time
 }
 
 func startProcess(program string) (*process, error) {
-	stdin, requests, err := blockingPipe()
+	ours, theirs, err := newLink()
 	if err != nil {
 		return nil, err
 	}
-	defer stdin.Close()
-	events, stdout, err := blockingPipe()
-	if err != nil {
-		return nil, errors.Join(err, requests.Close())
-	}
-	defer stdout.Close()
-
+	defer theirs.Close()
 	cmd := exec.Command(program, "subprocess")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, os.Stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, os.Stderr
 	cmd.Env = []string{}
 	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("starting Monty: %w", err), requests.Close(), events.Close())
+		return nil, errors.Join(fmt.Errorf("starting Monty: %w", err), ours.Close())
 	}
-	p := &process{
-		cmd:      cmd,
-		requests: requests,
-		events:   events,
-		reader:   bufio.NewReaderSize(events, 64<<10),
-		exited:   make(chan struct{}),
-	}
+	p := &process{cmd: cmd, link: ours, exited: make(chan struct{})}
+	p.reader = bufio.NewReaderSize(p, 64<<10)
 	go func() {
 		_ = cmd.Wait() // cause reads the status
 		close(p.exited)
 	}()
 	return p, nil
+}
+
+// newLink makes blocking sockets, of which ours times out by itself. Under gVisor, waking a thread for
+// Go's poller, a timer or another goroutine takes longer than most of Monty's answers do.
+func newLink() (ours, theirs *os.File, _ error) {
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	ours, theirs = os.NewFile(uintptr(ends[0]), "monty"), os.NewFile(uintptr(ends[1]), "monty")
+	timeout := syscall.NsecToTimeval(checkEvery.Nanoseconds())
+	if err := syscall.SetsockoptTimeval(ends[0], syscall.SOL_SOCKET, syscall.SO_RCVTIMEO, &timeout); err != nil {
+		return nil, nil, errors.Join(err, ours.Close(), theirs.Close())
+	}
+	return ours, theirs, nil
+}
+
+// Read waits for Monty's output, and fails a little after the turn has to stop. The process is then
+// killed, since nothing else can stop it while it computes.
+func (p *process) Read(into []byte) (int, error) {
+	for {
+		switch {
+		case p.host == nil || p.host.Check() == isolatepb.Stop_STOP_NONE:
+		case p.stoppedAt.IsZero():
+			p.stoppedAt = time.Now()
+		case time.Since(p.stoppedAt) >= stopGrace:
+			return 0, os.ErrDeadlineExceeded
+		}
+		if n, err := p.link.Read(into); !errors.Is(err, syscall.EAGAIN) {
+			return n, err
+		}
+	}
 }
 
 func (p *process) hasExited() bool {
@@ -86,31 +114,7 @@ func (p *process) kill() {
 
 func (p *process) close() {
 	p.kill()
-	p.requests.Close()
-	p.events.Close()
-}
-
-// killAfter kills the process a little after stopped is closed, unless cancel is called first.
-// Nothing else can stop Monty while it computes.
-func (p *process) killAfter(stopped <-chan struct{}) (cancel func()) {
-	cancelled, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case <-stopped:
-		case <-cancelled:
-			return
-		}
-		select {
-		case <-time.After(stopGrace):
-			p.kill()
-		case <-cancelled:
-		}
-	}()
-	return func() {
-		close(cancelled)
-		<-done
-	}
+	p.link.Close()
 }
 
 // open replaces the session with one that starts from a feed or a dump. Its answer is to be received.
@@ -160,7 +164,7 @@ func (p *process) send(requests ...*montypb.Request) (err error) {
 			return err
 		}
 	}
-	if _, err := p.requests.Write(frames); err != nil {
+	if _, err := p.link.Write(frames); err != nil {
 		return p.cause()
 	}
 	return nil
@@ -200,13 +204,4 @@ func (p *process) cause() error {
 
 func unexpected(event *montypb.Event) error {
 	return fmt.Errorf("the Python interpreter has sent an unexpected answer: %.500v", event)
-}
-
-// blockingPipe keeps a pipe out of Go's poller, which under gVisor takes longer than most of Monty's answers do.
-func blockingPipe() (r, w *os.File, err error) {
-	var ends [2]int
-	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
-		return nil, nil, err
-	}
-	return os.NewFile(uintptr(ends[0]), "monty"), os.NewFile(uintptr(ends[1]), "monty"), nil
 }

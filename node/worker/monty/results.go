@@ -16,7 +16,7 @@ const (
 	maxResultBytes = 32 << 20
 )
 
-// emitValue takes what a cell's code has given: None, or the repr of its last expression and that value.
+// emitValue takes what a cell's code has given, which for a result is its repr and its value.
 func (t *turn) emitValue(given object) error {
 	pair := given.items()
 	if !t.state.Cell.HasValue || len(pair) != 2 {

@@ -50,9 +50,6 @@ func (h *Host) Check() isolatepb.Stop {
 	}
 }
 
-// Stopped implements engine.Host.
-func (h *Host) Stopped() <-chan struct{} { return h.ctx.Done() }
-
 // Remaining implements engine.Host.
 func (h *Host) Remaining() time.Duration {
 	if deadline, ok := h.ctx.Deadline(); ok {

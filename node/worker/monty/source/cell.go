@@ -10,11 +10,11 @@ import (
 // Helpers is the name of the module that edited code uses.
 const Helpers = "_skerry"
 
-// What a cell's last expression is put between. The feed then gives None, or the value's repr and the value.
+// What a cell's last expression is put between. The feed then gives True for None, or else the value's
+// repr and the value. Monty keeps every feed's text for ever, so this is short.
 const (
 	beforeValue = "_skerry_value = "
-	afterValue  = "\nif _skerry_value is not None: _ = _skerry_value" +
-		"\nNone if _skerry_value is None else (f'{_!r}', _)"
+	afterValue  = "\n_skerry_value is None or (f'{(_ := _skerry_value)!r}', _)"
 )
 
 // A Cell is code that is ready for Monty.
