@@ -1,9 +1,14 @@
 package monty
 
 import (
+	"fmt"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"skerry.dev/skerry/proto/isolatepb"
 )
 
 func TestLimitsKeepEarlierVariables(t *testing.T) {
@@ -56,11 +61,11 @@ func TestAKilledProcess(t *testing.T) {
 	s := newSandbox(t)
 	s.run("kept = 7")
 	s.staysOpen = true
-	s.slot.(*slot).process.kill()
+	s.slot.(*slot).pool.idle[0].kill()
 	s.expect("kept", "7")
 
 	s.staysOpen = false
-	s.files = killing(s.slot.(*slot).process)
+	s.files = killing(s.slot.(*slot).pool.idle[0].process)
 	s.expectPart("kept = 8\nprint('before')\nopen('a')", "before\nInterpreterCrashed", "killed")
 	s.expect("kept", "7")
 }
@@ -75,6 +80,47 @@ func TestASlotCarriesNothingOver(t *testing.T) {
 	if strings.Contains(string(second.saved), "of the first") {
 		t.Error("the second state has bytes of the first")
 	}
+}
+
+// neighbour has a slot of its own, of the same engine.
+func (s *sandbox) neighbour() *sandbox {
+	other := &slot{pool: s.slot.(*slot).pool}
+	check(s.t, other.Load(0, func([]byte) error { return nil }))
+	s.t.Cleanup(other.Close)
+	return &sandbox{t: s.t, slot: other, memoryMB: s.memoryMB, timeLimit: s.timeLimit, staysOpen: true}
+}
+
+func TestSlotsShareProcesses(t *testing.T) {
+	s := newSandbox(t)
+	first, second, large := s.neighbour(), s.neighbour(), s.neighbour()
+	first.run("x = 'first'")
+	second.run("x = 'second'")
+	first.expect("x", "first")
+	shared := s.slot.(*slot).pool
+	equal(t, "processes for two small contexts", fmt.Sprint(len(shared.idle)), "1")
+	large.run("x = 'a' * (2 << 20)")
+	second.expect("x", "second")
+	equal(t, "processes beside a large one", fmt.Sprint(len(shared.idle)), "2")
+}
+
+func TestBusyProcessesHoldNobodyUp(t *testing.T) {
+	s := newSandbox(t)
+	count := min(runtime.NumCPU(), 16) + 2
+	var arrived, ended sync.WaitGroup
+	arrived.Add(count)
+	for i := range count {
+		other := s.neighbour()
+		other.files = func(*isolatepb.FileRequest) *isolatepb.FileResponse {
+			arrived.Done()
+			arrived.Wait()
+			return &isolatepb.FileResponse{}
+		}
+		ended.Go(func() {
+			other.run(fmt.Sprintf("import os\nx = %d\nos.path.exists('a')", i))
+			other.expect("x", fmt.Sprint(i))
+		})
+	}
+	ended.Wait()
 }
 
 func TestADamagedState(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package monty is the Python engine of isolates. It runs each loaded context in a process of Monty,
+// Package monty is the Python engine of isolates. It runs each turn in a process of Monty,
 // an interpreter of a subset of Python that can save itself whenever its code waits for the host.
 //
 // Monty reaches nothing by itself. Files, variables, sleeps and tools all come to this package as calls.
@@ -19,7 +19,7 @@ import (
 const protocol = 8
 
 // An Engine implements engine.Engine.
-type Engine struct{ program string }
+type Engine struct{ pool *pool }
 
 // Open finds Monty in the engines' folder. No process starts until a context runs.
 func Open(dir string) (*Engine, error) {
@@ -27,7 +27,7 @@ func Open(dir string) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Engine{program: program}, nil
+	return &Engine{pool: newPool(program)}, nil
 }
 
 // Version implements engine.Engine.
@@ -37,12 +37,12 @@ func (*Engine) Version() string { return "monty-1.7.0/1" }
 func (*Engine) Fresh() []byte { return nil }
 
 // NewSlot implements engine.Engine.
-func (e *Engine) NewSlot() (engine.Slot, error) { return &slot{program: e.program}, nil }
+func (e *Engine) NewSlot() (engine.Slot, error) { return &slot{pool: e.pool}, nil }
 
-// A slot is one process, whose session is opened from the context's dump when a turn needs it.
+// A slot is a context's state. Its session is opened from that, unless its last process still has it.
 type slot struct {
-	program string
-	process *process // nil until the first turn
+	pool    *pool
+	process *process // from Run until State
 	state   state
 	// dump is Monty's part of the state, as of the last Load or State.
 	dump []byte
@@ -63,13 +63,11 @@ func (s *slot) Load(size int, fill func([]byte) error) (err error) {
 }
 
 func (s *slot) Run(in *isolatepb.Turn, host engine.Host) (_ *isolatepb.Waiting, err error) {
-	// A process may have been killed while it was idle, which loses nothing.
-	if s.process == nil || s.process.hasExited() {
-		s.Close()
-		if s.process, err = startProcess(s.program); err != nil {
-			return nil, err
-		}
+	var isSame bool
+	if s.process, isSame, err = s.pool.borrow(s); err != nil {
+		return nil, err
 	}
+	s.isOpen = s.isOpen && isSame
 	s.process.host, s.process.stoppedAt = host, time.Time{}
 	defer func() { s.process.host = nil }()
 	s.process.memoryBytes = in.GetLimits().GetMemoryBytes()
@@ -88,12 +86,18 @@ func (s *slot) State() (_ []byte, err error) {
 		return nil, err
 	}
 	s.dump = saved[:len(s.dump)] // so that it is kept only once
+	s.pool.giveBack(s.process, s)
+	s.process = nil
 	return saved, nil
 }
 
+// Close also ends the process that has the slot's session, which may be large.
 func (s *slot) Close() {
+	if s.process == nil {
+		s.process = s.pool.take(func(i idleProcess) bool { return i.last == s })
+	}
 	if s.process != nil {
-		s.process.close()
+		s.pool.discard(s.process)
 	}
 	s.process, s.isOpen = nil, false
 }
