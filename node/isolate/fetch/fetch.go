@@ -67,7 +67,7 @@ func (c *Client) Do(ctx context.Context, f *isolatepb.Fetch) (result *isolatepb.
 	memory := &booking{isolate: &c.held}
 	result, err := c.do(ctx, f, memory)
 	if err != nil {
-		message := strings.ToValidUTF8("fetch failed: "+err.Error(), "\uFFFD")
+		message := strings.ToValidUTF8(err.Error(), "\uFFFD")
 		result = &isolatepb.FetchResult{Error: &isolatepb.Exception{Name: "TypeError", Message: message}}
 		memory.release()
 	}
