@@ -37,13 +37,23 @@ func (s *service) upload(w http.ResponseWriter, r *http.Request) {
 	files, err := s.receive(r, stallGuard{r.Body, conn})
 	if err != nil {
 		if !strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
-			_ = conn.SetReadDeadline(time.Now().Add(drainTime))
-			_, _ = io.Copy(io.Discard, r.Body)
+			drain(r.Body, conn)
 		}
 		writeError(w, err)
 		return
 	}
 	writeJSON(w, http.StatusOK, files)
+}
+
+// drain stops by itself just before its deadline, which in an isolate would cut the answer too.
+func drain(body io.Reader, conn *http.ResponseController) {
+	deadline := time.Now().Add(drainTime)
+	_ = conn.SetReadDeadline(deadline.Add(time.Second))
+	for time.Now().Before(deadline) {
+		if _, err := io.CopyN(io.Discard, body, 64<<10); err != nil {
+			return
+		}
+	}
 }
 
 // A stallGuard fails a body that has gone silent.

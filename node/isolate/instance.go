@@ -150,9 +150,10 @@ func (in *Instance) CPUTime() time.Duration { return in.cells.CPUTime() }
 // Activity returns a count of nanoseconds that changes whenever users' code runs.
 func (in *Instance) Activity(context.Context) (uint64, error) { return uint64(in.CPUTime()), nil }
 
-// Usage returns the size of its contexts, and of its files.
+// Usage returns the size of its contexts with its files' names, and that of its files.
 func (in *Instance) Usage() guestpb.Usage {
-	return guestpb.Usage{Memory: in.cells.MemoryBytes(), Disk: in.state.StoredBytes(files.KeyPrefix)}
+	memory := in.cells.MemoryBytes() + in.files.MemoryBytes()
+	return guestpb.Usage{Memory: memory, Disk: in.state.StoredBytes(files.KeyPrefix)}
 }
 
 // Stalled is false. If a host is short of memory, it is the worker that stands still.

@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"skerry.dev/skerry/node/instance"
+	"skerry.dev/skerry/node/isolate/state"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/proto/nodepb"
@@ -125,6 +127,21 @@ func TestAnAnswerThatIsCutDoesNotEndCleanly(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAStalledUploadIsCut(t *testing.T) {
+	h := newHost(t, t.TempDir(), "image")
+	synctest.Test(t, func(t *testing.T) {
+		in, err := h.allocate(newPlace("stalled").Spec(), "image") // with no worker, whose sockets would stop the clock
+		check(t, err)
+		in.attach(state.New(in.dir))
+		silent, _ := io.Pipe()
+		defer silent.Close()
+		_, err = send(t.Context(), in, http.MethodPost, "/files?path=f", silent) //nolint:bodyclose // there is none
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("it ended with %v", err)
+		}
+	})
 }
 
 func TestALargeAnswerArrivesWhole(t *testing.T) {

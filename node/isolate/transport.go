@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"sync"
+	"time"
 )
 
 // maxBuffered is how much of an answer is gathered before it is passed on unasked.
@@ -33,11 +34,12 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		end()
 		return nil, errCut
 	}
-	served := req.WithContext(ctx)
-	if served.Body == nil {
-		served.Body = http.NoBody
-	}
 	w := &answer{in: t.in, ctx: ctx, end: end, header: http.Header{}, begun: make(chan *http.Response)}
+	served := req.WithContext(ctx)
+	served.Body = http.NoBody
+	if req.Body != nil {
+		served.Body = requestBody{req.Body, w}
+	}
 	go w.serve(served)
 	select {
 	case resp := <-w.begun:
@@ -56,6 +58,8 @@ type answer struct {
 	// end ends ctx, once the caller has done with the call.
 	end   func()
 	begun chan *http.Response
+	// readDeadline is zero if there is none.
+	readDeadline time.Time
 
 	header http.Header
 	resp   *http.Response // nil until WriteHeader
@@ -86,6 +90,24 @@ func (w *answer) abort(err error) {
 		w.stream.CloseWithError(err)
 	}
 	w.end()
+}
+
+// SetReadDeadline is for http.ResponseController. A read that waits past the deadline cuts the call.
+func (w *answer) SetReadDeadline(deadline time.Time) error {
+	w.readDeadline = deadline
+	return nil
+}
+
+type requestBody struct {
+	io.ReadCloser
+	w *answer
+}
+
+func (b requestBody) Read(p []byte) (int, error) {
+	if !b.w.readDeadline.IsZero() {
+		defer time.AfterFunc(time.Until(b.w.readDeadline), b.w.end).Stop()
+	}
+	return b.ReadCloser.Read(p)
 }
 
 func (w *answer) Header() http.Header { return w.header }
