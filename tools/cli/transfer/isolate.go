@@ -25,7 +25,7 @@ func (j *job) extractByCalls(ctx context.Context, stream io.Reader) error {
 		var header *tar.Header
 		header, err = archive.Next()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 		case header.Typeflag == tar.TypeDir:
