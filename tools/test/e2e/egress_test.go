@@ -66,6 +66,11 @@ func TestNetwork(t *testing.T) {
 	w.run("private ports", testPrivatePorts)
 	w.run("the SDK", testNetworkSDK)
 	w.run("a restarting node", testRestartingNode)
+	if runtime != nodepb.Firecracker { // a worker takes too long to start under emulation
+		w.run("an isolate's fetch", testFetch)
+		w.run("an isolate's fetch with secrets", testFetchWithSecrets)
+		w.run("an isolate's fetch after a restart", testFetchAfterARestart)
+	}
 }
 
 func allowOnly(entries ...string) options {
@@ -481,6 +486,8 @@ func TestUpstreamProxy(t *testing.T) {
 	seen = n.take()
 	w.contains(seen, "proxy CONNECT allowed.test:443", "proxy GET http://allowed.test", "proxy CONNECT allowed.test:2222")
 	w.lacks(seen, "dns allowed", "other")
+	w.contains(w.create(inIsolate(options{})).fetch("https://api.test", "http://api.test")+n.take(),
+		"api.test at", "proxy CONNECT api.test:443", "proxy GET http://api.test")
 
 	w.stop()
 	w.args = append(w.args, fmt.Sprintf("--upstream-proxy=socks5://%s@%s:%d", proxyLogin, proxyAddr, socksPort))

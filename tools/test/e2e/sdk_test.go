@@ -38,6 +38,7 @@ func TestOfficialSDKs(t *testing.T) {
 	w.run("E2B's command", func(w world) { testE2BCommand(w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL")) })
 	w.run("with only the API's URL", testSDKsStayAwayFromE2B)
 	w.run("behind a balancer", testSlowCallsBehindABalancer)
+	w.run("isolates' files", testFilesOfIsolates)
 	w.run("metrics and logs", func(w world) { testHistory(w.checkedByOpenAPI("E2B_API_URL")) })
 	w.run("the other routes match OpenAPI", func(w world) { testOwnRoutes(w.checkedByOpenAPI("E2B_API_URL")) })
 }
