@@ -31,7 +31,8 @@ func TestTools(t *testing.T) {
 	r := newRig(t)
 	r.run("const price = 'mine'; var other = 'also mine'")
 	o := r.start(`globalThis.saved = price; console.log(price.name, price.description)
-		await Promise.all([price('tea', {n: 2}, undefined), other().catch((e) => [e instanceof ToolError, e.code, e.detail])])`,
+		const parts = (error) => [error instanceof ToolError, error.code, error.detail]
+		await Promise.all([price('tea', {n: 2}, undefined), other().catch(parts)])`,
 		withTools("price", "other"))
 	if len(o.calls) != 2 || o.calls[0].Name != "price" || string(o.calls[0].Positional) != `["tea",{"n":2}]` {
 		t.Fatalf("the calls are %v", o.calls)
@@ -56,12 +57,14 @@ func TestTools(t *testing.T) {
 	o = r.start("f().then(console.log); 'last'", withTools("f"))
 	expectText(t, "a cell that lingers for a tool", r.turnInto(o, answer(o.calls[0], "5")).String(), "5\nlast")
 	r.linger = 0
-	expectText(t, "one that does not", r.run("void f().catch((e) => console.log(e.code))", withTools("f")).stdout, "CellEnded\n")
+	o = r.run("void f().catch((e) => console.log(e.code))", withTools("f"))
+	expectText(t, "one that does not", o.stdout, "CellEnded\n")
 }
 
 func TestFetch(t *testing.T) {
 	r := newRig(t)
-	o := r.start(`const response = await fetch(new URL('http://a.test/é'), {method: 'post', headers: {'X-A': 'é'}, body: 'hi'})
+	o := r.start(`const options = {method: 'post', headers: {'X-A': 'é'}, body: 'hi'}
+		const response = await fetch(new URL('http://a.test/é'), options)
 		const copy = response.clone()
 		console.log(response.ok, response.url, response.headers.get('x-b'), await response.json(), response.bodyUsed)
 		for await (const chunk of copy.body) console.log(chunk.length)

@@ -75,6 +75,7 @@ func TestDeclaringAgain(t *testing.T) {
 		"a = 2", "TypeError: 'a' is read-only",
 		"var a = 3; a++; sum()", "8",
 		"const a = 5, [z] = [6]; sum() + z", "15",
+		"let a, y = 1; [a, y]", "[ undefined, 1 ]",
 		"function b() {}; typeof b", "function",
 		"const sum = () => 'arrow'; sum()", "arrow",
 		"class sum {}\n[sum]", "[ [class sum] ]",
@@ -120,7 +121,7 @@ TypeError: cannot read property 'x' of null
 func TestBackgroundWork(t *testing.T) {
 	r := newRig(t)
 	r.expect(
-		"setTimeout(console.log, 2, 'b'); setImmediate(() => queueMicrotask(() => console.log('a'))); 'c'", "a\nb\nc",
+		"setImmediate(() => queueMicrotask(() => console.log('a'))); setTimeout(console.log, 2, 'b'); 'c'", "a\nb\nc",
 		"clearTimeout(setTimeout(console.log, 1, 'no')); clearTimeout(+setTimeout(console.log, 1, 'no'))", "",
 		"let n = 0; const t = setInterval(() => { console.log(++n); if (n == 2) clearInterval(t) })", "1\n2\n",
 		"void Promise.reject(new Error('stray'))", "Uncaught cell-4.js:1…",
@@ -132,7 +133,7 @@ func TestBackgroundWork(t *testing.T) {
 		;[ran.length, ran.every((i, at) => i % 3 && ran.slice(at).every((j) => (i + j) % 2 || j >= i))]`, "[ 133, true ]",
 		"const p = Promise.reject(1); await 0; await p.catch(() => 'handled')", "handled",
 	)
-	for _, code := range []string{"const long = setTimeout(() => {}, 3000)", "setTimeout(() => {}, 2000).unref()"} {
+	for _, code := range []string{"const long = setTimeout(() => {}, 60000)", "setTimeout(() => {}, 2000).unref()"} {
 		if !r.start(code).ended {
 			t.Errorf("%s lingers", code)
 		}
@@ -215,9 +216,12 @@ func TestTypeScript(t *testing.T) {
 		"[ K { k: 5 }, 4 ]",
 		"import { join, type X } from 'node:path'; import type { Y } from 'nowhere'; import { Z } from 'path'", "",
 		"join('a', 'b')", "a/b",
+		strings.Repeat(" ", 3<<20), "SyntaxError: a cell or a file may have 2 MiB of TypeScript…",
 		strings.Repeat("(", 1<<20), "SyntaxError: the TypeScript compiler has failed…",
 	)
 	o := r.run("type A = 1\n\ninterface B {\n}\n;[1]\n  .map((x: number) => x)\n  .map(() => { throw new Error('e') })")
-	expectText(t, "the traceback", o.error.Traceback, "cell-14.ts:7\n    .map(() => { throw new Error('e') })\nError: e\n…")
-	expectText(t, "a syntax error", r.run("\n\nlet x: = 1").error.Traceback, "cell-15.ts:3\n    let x: = 1\nSyntaxError: …")
+	expectText(t, "the traceback", o.error.Traceback,
+		"cell-15.ts:7\n    .map(() => { throw new Error('e') })\nError: e\n…")
+	expectText(t, "a syntax error", r.run("\n\nlet x: = 1").error.Traceback,
+		"cell-16.ts:3\n    let x: = 1\nSyntaxError: …")
 }

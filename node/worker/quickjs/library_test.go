@@ -9,7 +9,8 @@ import (
 // What is wanted here is what Node.js prints.
 func TestConsole(t *testing.T) {
 	newRig(t).expect(
-		"console.log('%s:%d:%i:%j %% %c!', 'a', '1.5', 2.7, {b: 1}, 'css', -0, 1n, ['s'])", "a:1.5:2:{\"b\":1} % ! -0 1n [ 's' ]\n",
+		"console.log('%s:%d:%i:%j %% %c!', 'a', '1.5', 2.7, {b: 1}, 'css', -0, 1n, ['s'])",
+		"a:1.5:2:{\"b\":1} % ! -0 1n [ 's' ]\n",
 		"console.log({a: {b: {c: {d: 1}}}, 'k-1': \"it's\", [Symbol('s')]: undefined, get g() { return 1 }})",
 		"{\n  a: { b: { c: [Object] } },\n  'k-1': \"it's\",\n  g: [Getter],\n  [Symbol(s)]: undefined\n}\n",
 		"[new Map([['a', {}]]), new Set([1]), new Date(0), /a/g, [1, , , 2]]",
@@ -19,7 +20,9 @@ func TestConsole(t *testing.T) {
 		"const self = {n: new Number(1)}; self.self = self", "<ref *1> { n: [Number: 1], self: [Circular *1] }",
 		"Array.from({length: 12}, (_, i) => i * 9)", "[\n   0,  9, 18, 27, 36,\n  45, 54, 63, 72, 81,\n  90, 99\n]",
 		"console.log(new Uint8Array(2), Buffer.from('hi'), new ArrayBuffer(2), new Promise(() => {}))",
-		"Uint8Array(2) [ 0, 0 ] <Buffer 68 69> ArrayBuffer { [Uint8Contents]: <00 00>, byteLength: 2 } Promise { <pending> }\n",
+
+		"Uint8Array(2) [ 0, 0 ] <Buffer 68 69> "+
+			"ArrayBuffer { [Uint8Contents]: <00 00>, byteLength: 2 } Promise { <pending> }\n",
 		"({[Symbol.for('nodejs.util.inspect.custom')]: () => 'custom'})", "custom",
 		"console.error(Object.assign(new Error('e', {cause: 1}), {code: 'C'}))",
 		"Error: e\n    at cell-9.js:1 {\n  code: 'C',\n  [cause]: 1\n}\n",
@@ -58,8 +61,10 @@ func TestWebAPIs(t *testing.T) {
 		;[back.get('a'), file.name, file.type, await file.text()]`, `[ 'é', 'n".txt', 'a/b', 'x' ]`,
 		"await new Response(new ReadableStream({start(c) { c.enqueue(Buffer.from('s')); c.close() }})).text()", "s",
 		"Response.json([1], {status: 201})", "Response {\n  status: 201,\n  statusText: '',\n  headers: Headers {…",
-		"const c = new AbortController(); AbortSignal.any([c.signal]).onabort = (e) => console.log(e.type); c.abort()", "abort\n",
-		"[1234567.8915, -1.005, 1e21].map((n) => n.toLocaleString()).join(' ')", "1,234,567.892 -1.005 1,000,000,000,000,000,000,000",
+		"const c = new AbortController(); AbortSignal.any([c.signal]).onabort = (e) => console.log(e.type); c.abort()",
+		"abort\n",
+		"[1234567.8915, -1.005, 1e21].map((n) => n.toLocaleString()).join(' ')",
+		"1,234,567.892 -1.005 1,000,000,000,000,000,000,000",
 		"(1.005).toLocaleString('en-US', {style: 'currency', currency: 'USD'}) + new Date(0).toLocaleString()",
 		"$1.011/1/1970, 12:00:00 AM",
 		"['b', 'A', 'é', 'a', 'f', '_', '1', 'E'].sort((x, y) => x.localeCompare(y)).join('')", "_1aAbEéf",
@@ -77,8 +82,11 @@ func TestFiles(t *testing.T) {
 	r := newRig(t)
 	r.expect(
 		"import fs from 'fs'; import path from 'path'; fs.mkdirSync('d/e', {recursive: true})", "",
-		"fs.writeFileSync('d/a', 'é'); await fs.promises.appendFile('d/a', Uint8Array.of(33)); fs.readFileSync('d/a', 'utf8')", "é!",
-		"fs.readFile(new URL('file:///home/user/d/a'), (error, data) => console.log(error, data))", "null <Buffer c3 a9 21>\n",
+		"fs.writeFileSync('d/a', 'é'); await fs.promises.appendFile('d/a', Uint8Array.of(33))", "",
+		"fs.readFileSync('d/a', 'utf8')",
+		"é!",
+		"fs.readFile(new URL('file:///home/user/d/a'), (error, data) => console.log(error, data))",
+		"null <Buffer c3 a9 21>\n",
 		"fs.renameSync('d/a', 'd/e/b'); fs.readdirSync('d', {recursive: true})", "[ 'e', 'e/b' ]",
 		"[fs.statSync('d/e/b').size, fs.statSync('d').isDirectory(), fs.existsSync('d/a')]", "[ 3, true, false ]",
 		"fs.readFileSync('d/a')", "Error: ENOENT: no such file or directory, open 'd/a'",

@@ -7,19 +7,40 @@ import (
 	"reflect"
 	"slices"
 	"testing"
-	"time"
 
 	"skerry.dev/skerry/node/worker/engine"
 	"skerry.dev/skerry/node/worker/engine/enginetest"
 	"skerry.dev/skerry/node/worker/quickjs"
 )
 
-// limited runs a cell whose every turn may take only a moment. Each test then goes on with no limit.
-func (r *rig) limited(code string) *outcome {
+// limited runs a cell whose turns are stopped after so many checks.
+func (r *rig) limited(checks int, code string) *outcome {
 	r.t.Helper()
-	defer func(usual time.Duration) { r.runLimit = usual }(r.runLimit)
-	r.runLimit = 30 * time.Millisecond
+	r.checks = checks
+	defer func() { r.checks = 0 }()
 	return r.run(code)
+}
+
+// The runtime's own code can be interrupted too.
+func TestCellCanBeStoppedAnywhere(t *testing.T) {
+	r := newRig(t)
+	r.write("a.js", "import {b} from './b.js'; export const a = b + 1")
+	r.run("const kept = 1, again = 0")
+	for checks := 1; ; checks++ {
+		r.write("b.js", "export const b = 1")
+		o := r.limited(checks, `import {a} from './a.js'
+			const again = Array.from({length: 300}, (_, i) => ({i, kept, a}))
+			for (const {i} of again) clearTimeout(setTimeout(() => {}, 1e6 - i))
+			console.log(again); again`)
+		r.expect("[kept, typeof again != 'undefined', (await import('./a.js')).a]", "[ 1, true, 2 ]")
+		if r.wait != nil {
+			t.Fatalf("a timer is left after %d checks", checks)
+		}
+		if o.error == nil {
+			break
+		}
+		expectText(t, "the error", o.error.Name, "TimeoutError")
+	}
 }
 
 func TestEndlessCodeIsStopped(t *testing.T) {
@@ -33,6 +54,7 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 		"for (const i of [1, 2]) (async () => { while (true) await 0 })()",
 		"const again = () => { Promise.resolve().then(again) }; again()",
 		"while (true) new Promise(() => { while (true); })",
+		"(async function* () { while (true); })().next()",
 		"while (true) try { require('fs').existsSync('a') } catch {}",
 		"/(a+)+$/.test('a'.repeat(60) + 'b')",
 		"setInterval(() => { while (true); }); await new Promise(() => {})",
@@ -40,7 +62,7 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 		"throw {get name() { while (true); }}",
 		"import './spin.js'",
 	} {
-		if o := r.limited(code); o.error.GetName() != "TimeoutError" || o.crashed || r.wait != nil {
+		if o := r.limited(50, code); o.error.GetName() != "TimeoutError" || o.crashed || r.wait != nil {
 			t.Errorf("%s gives %+v, and the timer %v", code, o, r.wait)
 		}
 		r.expect("kept", "1")
@@ -49,7 +71,7 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 
 	r.linger = 0
 	r.run("void setInterval(() => { while (true); })")
-	r.runLimit = 30 * time.Millisecond
+	r.checks = 50
 	expectText(t, "an interval", r.nextTimer(&outcome{}).stderr, "Background work was stopped: TimeoutError…")
 	if r.wait != nil {
 		t.Error("the interval goes on")
@@ -77,6 +99,7 @@ func TestMemoryBombsEndTheirCell(t *testing.T) {
 		"[typeof all, new Uint8Array(4 << 20).length]", "[ 'undefined', 4194304 ]",
 		wait+"globalThis.list = null; while (true) list = {list}", full,
 		"list = null; kept", "1",
+		"(async function* () { new ArrayBuffer(1e9) })().next()", "MemoryError: out of memory",
 		"const live = new Uint8Array(5 << 20); for (let i = 0; i < 1e5; i++) { const cycle = {}; cycle.cycle = cycle }", "",
 	)
 }

@@ -5,10 +5,12 @@ import "testing"
 func TestImports(t *testing.T) {
 	r := newRig(t)
 	r.write("lib/a.js", "import {b} from './b.js'\nexport default 'd'; export const a = b + 1, url = import.meta.url")
-	r.write("lib/b.ts", "import {T} from './types'; export const b: T = await 1\n\ntype U = 1\nexport const bad = () => null.x")
+	r.write("lib/b.ts",
+		"import {T} from './types'; export const b: T = await 1\n\ntype U = 1\nexport const bad = () => null.x")
 	r.write("data.json", "\ufeff{\"n\": [1]}")
 	r.write("old.js", "#!/bin/node\nexports.c = require('./data.json').n[0] + 2; exports.dir = __dirname")
-	r.write("node_modules/pkg/package.json", `{"exports": {".": {"node": "./no.js", "import": "./i.js"}, "./x/*": "./*.js"}}`)
+	r.write("node_modules/pkg/package.json",
+		`{"exports": {".": {"node": "./no.js", "import": "./i.js"}, "./x/*": "./*.js"}}`)
 	r.write("node_modules/pkg/i.js", "export const from = 'pkg'")
 	r.write("node_modules/@s/old/package.json", `{"main": "lib"}`)
 	r.write("node_modules/@s/old/lib/index.js", "module.exports = () => 'scoped'")
@@ -22,6 +24,7 @@ func TestImports(t *testing.T) {
 		"import './old.js'; import {c, dir} from './old.js'; [c, dir]", "[ 3, '/home/user' ]",
 		"require('./old.js') === (await import('./old.js')).default", "true",
 		"import {from} from 'pkg'; import s from '@s/old'; from + s() + (await import('pkg/x/i')).from", "pkgscopedpkg",
+		"(await import('module')).createRequire(import.meta.url)('./old').c", "3",
 		"var fs = require('fs'); 0", "0",
 		"import fs from 'node:fs'; import {readFile} from 'fs/promises'; fs.promises.readFile === readFile", "true",
 		"const text = `\nimport x from 'y'`; text.length // import.meta", "18",
@@ -52,7 +55,8 @@ func TestWhatIsMissingNamesTheTemplate(t *testing.T) {
 func TestChangedFilesAreLoadedAgain(t *testing.T) {
 	r := newRig(t)
 	const read = "(await import('./a.js')).get()"
-	r.write("a.js", "import {b} from './b.js'; import {c} from './c.js'; console.log('a'); export const get = () => b() + c")
+	r.write("a.js",
+		"import {b} from './b.js'; import {c} from './c.js'; console.log('a'); export const get = () => b() + c")
 	r.write("b.js", "import {get} from './a.js'; export const b = () => typeof get")
 	r.expect(read, "Error: Cannot find module './c.js'…", read, "Error: Cannot find module './c.js'…")
 	r.write("c.js", "export const c = (")

@@ -51,7 +51,7 @@ type rig struct {
 
 	language    string
 	linger      time.Duration
-	runLimit    time.Duration
+	checks      int // after which a turn is at its time limit; zero is no limit
 	memoryBytes int64
 	files       map[string]string // a folder's path ends in a slash
 	modified    map[string]int64
@@ -62,8 +62,7 @@ func newRig(t testing.TB) *rig {
 	r := &rig{
 		t:           t,
 		language:    "javascript",
-		linger:      3 * time.Second,
-		runLimit:    time.Minute,
+		linger:      time.Minute,
 		memoryBytes: 32 << 20,
 		files:       map[string]string{"/": "", "/home/": "", "/home/user/": ""},
 		modified:    map[string]int64{},
@@ -123,6 +122,20 @@ func (o *outcome) String() string {
 	return o.stdout + o.stderr + o.text
 }
 
+// A countingHost measures time in calls of Check, so that a busy machine changes nothing.
+type countingHost struct {
+	*enginetest.Host
+	calls, limit int
+}
+
+func (h *countingHost) Check() isolatepb.Stop {
+	h.calls++
+	if h.limit > 0 && h.calls >= h.limit {
+		return isolatepb.Stop_STOP_TIME_LIMIT
+	}
+	return isolatepb.Stop_STOP_NONE
+}
+
 func (r *rig) turn(events ...*isolatepb.Event) *outcome {
 	r.t.Helper()
 	return r.turnInto(&outcome{}, events...)
@@ -130,11 +143,10 @@ func (r *rig) turn(events ...*isolatepb.Event) *outcome {
 
 func (r *rig) turnInto(o *outcome, events ...*isolatepb.Event) *outcome {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), r.runLimit)
-	defer cancel()
-	host := enginetest.NewHost(ctx)
+	host := &countingHost{Host: enginetest.NewHost(context.Background()), limit: r.checks}
 	host.Files = r.serveFile
-	waiting, err := r.slot.Run(&isolatepb.Turn{Events: events, Limits: &isolatepb.Limits{MemoryBytes: r.memoryBytes}}, host)
+	limits := &isolatepb.Limits{MemoryBytes: r.memoryBytes}
+	waiting, err := r.slot.Run(&isolatepb.Turn{Events: events, Limits: limits}, host)
 	for _, effect := range host.Effects {
 		r.record(o, effect)
 	}

@@ -16,7 +16,7 @@ type slot struct {
 // Load implements engine.Slot.
 func (s *slot) Load(size int, fill func(state []byte) error) error {
 	if size%wasmPageBytes != 0 || size < s.engine.leastStateBytes() || size > math.MaxInt32-stackBytes {
-		return &engine.Crash{Name: engineError, Message: "the context's saved memory has a size that no memory has; " + restart}
+		return engineFailure("the saved state has a size that no memory has")
 	}
 	total := stackBytes + size
 	// A WebAssembly memory cannot shrink.

@@ -26,9 +26,6 @@ const (
 
 	// again is what Runtime.idle gives when it may have left jobs.
 	again = -2
-
-	engineError = "EngineError"
-	restart     = "if this happens again, restart the context"
 )
 
 var errStuck = errors.New("the runtime has not stopped")
@@ -67,7 +64,8 @@ func (t *turn) run(events []*isolatepb.Event) (*isolatepb.Waiting, error) {
 			}
 		}
 		var ok bool
-		if wait, ok = t.settle(); !ok {
+		wait, ok = t.settle()
+		if !ok {
 			wait = t.recoverAndWait(nil)
 		}
 	})
@@ -101,7 +99,7 @@ func (t *turn) limitMemory(mostSpare int64) {
 	t.in.call("qjs_set_memory_limit", uint32(limit))
 }
 
-// The next four methods return false if something was thrown. The runtime catches all that can be caught, so
+// The methods that run JavaScript return false if something was thrown. The runtime catches all that can be caught, so
 // that is a stop or a lack of memory.
 
 func (t *turn) deliver(event *isolatepb.Event) bool {
@@ -129,10 +127,11 @@ func (t *turn) settle() (float64, bool) {
 
 func (t *turn) runJobs() bool {
 	for t.phase == running {
-		switch status := int32(t.in.call("qjs_execute_pending_job")); {
-		case status == 0:
+		status := int32(t.in.call("qjs_execute_pending_job"))
+		if status == 0 {
 			return true
-		case status < 0 && !t.ignoreCatchable(), t.hasToStop():
+		}
+		if (status < 0 && !t.ignoreCatchable()) || t.hasToStop() {
 			return false
 		}
 	}
@@ -165,7 +164,8 @@ func (t *turn) callRuntime(method string, arguments ...value) (float64, bool) {
 // hasToStop reports whether the JavaScript that runs has to end.
 func (t *turn) hasToStop() bool {
 	if t.phase == running {
-		if t.stop = t.host.Check(); t.stop != isolatepb.Stop_STOP_NONE {
+		t.stop = t.host.Check()
+		if t.stop != isolatepb.Stop_STOP_NONE {
 			t.unwind()
 		}
 	}
@@ -204,7 +204,8 @@ func (t *turn) spend(cost int) {
 	if t.phase == running {
 		return
 	}
-	if t.spent += cost; t.spent > grace {
+	t.spent += cost
+	if t.spent > grace {
 		fail(errStuck)
 	}
 }
@@ -228,10 +229,12 @@ func (t *turn) recoverAndWait(rest []*isolatepb.Event) float64 {
 	reason := t.reason()
 	_, ok := t.callRuntime("stop", in.newString(reason.Name), in.newString(reason.Message))
 	for _, event := range rest {
-		ok = ok && t.deliver(event)
+		// A cell that was stopped before it began does not begin.
+		ok = ok && event.GetCell() == nil && t.deliver(event)
 	}
 	wait, waited := t.callRuntime("wait")
-	if !ok || !waited {
+	// The stop may have come before the runtime knew of the cell.
+	if !ok || !waited || t.beganCell {
 		fail(errStuck)
 	}
 	if len(rest) > 0 {
@@ -259,5 +262,10 @@ func (t *turn) crash(err error) *engine.Crash {
 		return t.reason()
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n") // wazero adds the stack
-	return &engine.Crash{Name: engineError, Message: fmt.Sprintf("the JavaScript engine has failed: %s; %s", cause, restart)}
+	return engineFailure(cause)
+}
+
+func engineFailure(cause string) *engine.Crash {
+	message := "the JavaScript engine has failed: " + cause + "; if this happens again, restart the context"
+	return &engine.Crash{Name: "EngineError", Message: message}
 }

@@ -15,7 +15,9 @@
 //
 //  1. Set the stack's limit to 1 byte, and run all pending jobs. They fail at once. Do not call Runtime.rejection.
 //  2. Put that limit back, stop interrupting, and allow some more memory.
-//  3. Call Runtime.stop. Then give the events that are left, and end the turn with Runtime.wait.
+//  3. Call Runtime.stop. Then give the events that are left, unless one is a cell, and end the turn with Runtime.wait.
+//
+// If one of those throws too, or if the turn's cell has not ended by then, go back to the memory from before the turn.
 //
 // Local time is UTC. Both of WASI's clocks are the wall clock.
 

@@ -12,7 +12,7 @@ import (
 
 const (
 	childName     = "skerry-typescript"
-	maxStackBytes = 64 << 20
+	maxStackBytes = 16 << 20
 	// maxCodeBytes bounds what source can grow to, as when an enum's long value is put in at each use.
 	maxCodeBytes = 24 << 20
 )
@@ -63,7 +63,7 @@ func transform(r request) Result {
 		return Result{Error: fault}
 	}
 	if len(transformed.Code)+len(transformed.Map) > maxCodeBytes {
-		return Result{Error: &Fault{Message: "the code is over 24 MiB as JavaScript", Line: 1}}
+		return refusal("the code is over 24 MiB as JavaScript")
 	}
 	var sourceMap struct{ Mappings string }
 	_ = json.Unmarshal(transformed.Map, &sourceMap) // without a map, only the lines in stacks are wrong

@@ -15,8 +15,12 @@ import (
 	"time"
 )
 
-// checkInterval is how often Transpile asks whether to go on.
-const checkInterval = 10 * time.Millisecond
+const (
+	// checkInterval is how often Transpile asks whether to go on.
+	checkInterval  = 10 * time.Millisecond
+	maxSourceBytes = 2 << 20
+	maxIdle        = 4
+)
 
 // ErrStopped means that the caller has asked Transpile to stop.
 var ErrStopped = errors.New("the compiler was stopped")
@@ -39,71 +43,81 @@ type request struct {
 	Filename string
 }
 
-// A Compiler is safe for concurrent use. Each call has a child to itself, and one child is kept between calls.
+// A Compiler is safe for concurrent use. Each call has a child to itself, and a few are kept between calls.
 type Compiler struct {
 	idle chan *child
 }
 
 // NewCompiler starts no process yet.
-func NewCompiler() *Compiler { return &Compiler{idle: make(chan *child, 1)} }
+func NewCompiler() *Compiler { return &Compiler{idle: make(chan *child, maxIdle)} }
 
 // Transpile returns the JavaScript for a cell, or for a module if filename is absolute. It calls stop while it waits.
 func (c *Compiler) Transpile(source, filename string, stop func() bool) (Result, error) {
-	process, err := c.take()
+	if len(source) > maxSourceBytes {
+		return refusal("a cell or a file may have 2 MiB of TypeScript; split it, or send it as JavaScript"), nil
+	}
+	r := request{Source: source, Filename: filename}
+	select {
+	case kept := <-c.idle:
+		// It may have been killed while it was idle.
+		if result, err := c.ask(kept, r, stop); err == nil || errors.Is(err, ErrStopped) {
+			return result, err
+		}
+	default:
+	}
+	started, err := startChild()
 	if err != nil {
 		return Result{}, fmt.Errorf("starting the TypeScript compiler: %w", err)
 	}
+	result, err := c.ask(started, r, stop)
+	if err != nil && !errors.Is(err, ErrStopped) {
+		return refusal("the TypeScript compiler has failed; the code may be too deeply nested"), nil
+	}
+	return result, err
+}
+
+func refusal(message string) Result { return Result{Error: &Fault{Message: message, Line: 1}} }
+
+// ask then keeps the child, or ends it.
+func (c *Compiler) ask(process *child, r request, stop func() bool) (Result, error) {
 	var result Result
 	done := make(chan error, 1)
-	go func() { done <- process.exchange(request{Source: source, Filename: filename}, &result) }()
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			if stop() {
-				process.kill()
-				return Result{}, ErrStopped
-			}
-		case err := <-done:
-			if err != nil {
-				process.kill()
-				const message = "the TypeScript compiler has failed; the code may be too large or too deeply nested"
-				return Result{Error: &Fault{Message: message, Line: 1}}, nil
-			}
-			c.put(process, len(source))
-			return result, nil
-		}
-	}
-}
-
-// Close ends the child that is kept.
-func (c *Compiler) Close() {
-	select {
-	case process := <-c.idle:
+	go func() { done <- process.exchange(r, &result) }()
+	if err := await(done, stop); err != nil {
 		process.kill()
-	default:
+		return Result{}, err
 	}
-}
-
-func (c *Compiler) take() (*child, error) {
-	select {
-	case process := <-c.idle:
-		return process, nil
-	default:
-		return startChild()
-	}
-}
-
-func (c *Compiler) put(process *child, sourceBytes int) {
-	if sourceBytes > 1<<20 { // it would keep much memory
+	if len(r.Source) > maxSourceBytes/8 { // it would keep much memory
 		process.kill()
-		return
+		return result, nil
 	}
 	select {
 	case c.idle <- process:
 	default:
 		process.kill()
+	}
+	return result, nil
+}
+
+func await(done <-chan error, stop func() bool) error {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-ticker.C:
+			if stop() {
+				return ErrStopped
+			}
+		}
+	}
+}
+
+// Close ends the children that are kept. No call may be under way.
+func (c *Compiler) Close() {
+	for len(c.idle) > 0 {
+		(<-c.idle).kill()
 	}
 }
 

@@ -213,7 +213,7 @@ class Inspector {
       return { opening, isList: true, entries: list.length > 0 ? () => this.#items(list, level) : undefined };
     }
     if (Error.isError(value) || kind === "DOMException") return { opening: this.#indented(stackOf(value, name)), standsAlone: true };
-    if (name === "Object" && kind === "Object") return { opening: "" };
+    if (name === "Object" && (kind === "Object" || isEnumerable.call(value, Symbol.toStringTag))) return { opening: "" };
     return this.#builtIn(value, kind, label, level) ?? { opening: label() };
   }
 

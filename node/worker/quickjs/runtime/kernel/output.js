@@ -45,6 +45,8 @@ export function describe(thrown) {
       return { name: clip(name), value, traceback: clip(`${name}: ${value}\n`) };
     if (name === "Error") name = thrown.constructor?.name || name; // few subclasses set their name
     let trace = clip(inspect(thrown));
+    // QuickJS lets an async generator or a promise's executor turn this into a rejection.
+    if (name === "InternalError" && value === "out of memory") name = "MemoryError";
     const missing = name === "ReferenceError" && MISSING_GLOBAL.exec(value);
     if (missing) {
       trace = trace.replace(value, `$&: ${notInIsolate(missing[1])}`);

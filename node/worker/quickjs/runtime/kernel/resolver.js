@@ -7,7 +7,7 @@ import { library, newError } from "./outside.js";
 const SUFFIXES = ["", ".js", ".ts", ".mjs", ".cjs", ".json", "/index.js", "/index.ts"];
 const NODE_MODULES = new Set(
   `assert async_hooks child_process cluster console constants dgram diagnostics_channel dns domain events http http2 https inspector
-  module net os perf_hooks punycode querystring readline repl stream string_decoder tls tty v8 vm wasi worker_threads zlib`.split(/\s+/),
+  net os perf_hooks punycode querystring readline repl stream string_decoder tls tty v8 vm wasi worker_threads zlib`.split(/\s+/),
 );
 
 /**

@@ -133,11 +133,23 @@ class Rewriter {
 
   /** @param {Token[]} tokens */
   #lexical(tokens) {
-    for (let i = 1; i < tokens.length; i++) {
-      if (i > 1 && tokens[i - 1].text !== ",") continue;
-      const names = tokens[i].isWord ? [tokens[i].text] : (this.#textOf(tokens[i]).match(WORDS) ?? []);
-      if (names.some(needsVar)) return this.replace(tokens[0].start, tokens[0].end, "var");
+    const targets = [1];
+    for (let i = 2; i < tokens.length; i++) {
+      if (tokens[i - 1].text === ",") targets.push(i);
     }
+    if (tokens.length < 2 || !targets.some((i) => this.#wordsIn(tokens[i]).some(needsVar))) return;
+    this.replace(tokens[0].start, tokens[0].end, "var");
+    for (const i of targets) {
+      if (tokens[i + 1]?.text !== "=") this.replace(tokens[i].end, tokens[i].end, " = void 0");
+    }
+  }
+
+  /**
+   * Gives a name, or at least the names that a pattern declares.
+   * @param {Token} token
+   */
+  #wordsIn(token) {
+    return token.isWord ? [token.text] : (this.#textOf(token).match(WORDS) ?? []);
   }
 
   /** @param {Token[]} tokens */

@@ -3,7 +3,6 @@ import { host, newError } from "./outside.js";
 
 // The oldest texts are forgotten beyond this. Their frames then have QuickJS's line numbers, and no excerpt.
 const MAX_KEPT_CHARS = 2 << 20;
-const MAX_TYPESCRIPT_CHARS = 8 << 20;
 const BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 const FRAME = /^ {4}at (?:(.*?) \()?([^(].*?):(\d+):(\d+)\)?$/;
 
@@ -40,7 +39,6 @@ function forget(name) {
  * @param {string} name
  */
 export function transpile(text, name) {
-  if (text.length > MAX_TYPESCRIPT_CHARS) throw newError("Error", `${shown(name)} has over 8 MiB of TypeScript`);
   /** @type {Transpiled} */
   const { code = "", mappings, error } = JSON.parse(host.transpile(text, shown(name)));
   if (!error) return { code, mappings };

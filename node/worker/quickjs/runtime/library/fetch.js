@@ -172,7 +172,7 @@ export class Response extends Body {
  * @param {Failure} failure
  */
 function explain(error, { name, message }) {
-  const cause = Object.assign(new Error(message), { code: name });
+  const cause = Object.assign(new Error(message), { name });
   error.message = `fetch failed: ${message}`;
   return Object.defineProperty(error, "cause", { value: cause, writable: true, configurable: true });
 }
@@ -189,28 +189,22 @@ export async function fetch(input, options) {
   const failed = new TypeError("fetch failed");
   const body = await request.bytes();
   signal.throwIfAborted();
-  return new Promise((resolve, reject) => {
+  /** @type {{ content: Uint8Array<ArrayBuffer>, outcome: FetchOutcome }} */
+  const { content, outcome } = await new Promise((resolve, reject) => {
     const abort = () => {
       kernel.abortCall(id);
       reject(signal.reason);
     };
-    /** @type {Settle} */
-    const settle = (error, content, event) => {
-      signal.removeEventListener("abort", abort);
-      if (error) return reject(explain(failed, error));
-      const { status = 0, statusText = "", url = "", redirected = false, headers } = /** @type {FetchOutcome} */ (event);
-      const hasBody = method !== "HEAD" && !NO_BODY_STATUSES.includes(status);
-      resolve(
-        newResponse(
-          { status, statusText, url, redirected, type: "basic" },
-          headers,
-          hasBody && content instanceof Uint8Array ? /** @type {Uint8Array<ArrayBuffer>} */ (content) : null,
-        ),
-      );
-    };
     signal.addEventListener("abort", abort);
-    const id = kernel.startFetch({ method, url, headers: [...request.headers], redirect }, body, settle);
+    const id = kernel.startFetch({ method, url, headers: [...request.headers], redirect }, body, (error, content, outcome) => {
+      signal.removeEventListener("abort", abort);
+      if (error) reject(explain(failed, error));
+      else resolve(/** @type {any} */ ({ content, outcome }));
+    });
   });
+  const { status = 0, statusText = "", redirected = false } = outcome;
+  const head = { status, statusText, url: outcome.url ?? url, redirected, type: "basic" };
+  return newResponse(head, outcome.headers, method === "HEAD" || NO_BODY_STATUSES.includes(status) ? null : (content ?? null));
 }
 
 showAs(Request, properties("method url headers redirect"));

@@ -61,12 +61,14 @@ function formatDate(date, locales, options, show) {
 
 // ASCII's other characters, in the order that Unicode's collation gives them. All come before the digits.
 const PUNCTUATION = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$";
+/** @type {Record<string, string>} Latin letters that Unicode does not take apart */
+const LIGATURES = { ß: "ss", æ: "ae", œ: "oe", ø: "o", đ: "d", ð: "d", ł: "l", ı: "i" };
 
 /** @type {(text: string, numeric: boolean) => string} */
 function lettersOf(text, numeric) {
   const letters = text.toLowerCase().replace(/[^a-z0-9]/g, (other) => {
     const rank = PUNCTUATION.indexOf(other);
-    return rank >= 0 ? String.fromCharCode(rank + 1) : other >= "\u0300" && other <= "\u036f" ? "" : other;
+    return rank >= 0 ? String.fromCharCode(rank + 1) : other >= "\u0300" && other <= "\u036f" ? "" : (LIGATURES[other] ?? other);
   });
   return numeric ? letters.replace(/\d+/g, (digits) => digits.padStart(32, "0")) : letters;
 }

@@ -26,6 +26,9 @@ function newModule(file) {
   return { id: file ?? ".", filename: file, exports: {}, require };
 }
 
+/** @param {string | URL} file */
+const createRequire = (file) => newModule(`${file}`.startsWith("file:") ? url.fileURLToPath(file) : `${file}`).require;
+
 // QuickJS's stacks have only frames, with the lines of the code as it was rewritten.
 function replaceStackGetter() {
   const native = Object.getOwnPropertyDescriptor(Error.prototype, "stack");
@@ -70,6 +73,7 @@ export function start(services) {
       crypto: nodeCrypto,
       fs,
       "fs/promises": fs.promises,
+      module: { createRequire },
       path,
       "path/posix": path,
       process,
