@@ -30,6 +30,7 @@ func TestOfficialSDKs(t *testing.T) {
 		w.checkedByOpenAPI("E2B_API_URL", "E2B_SANDBOX_URL").javascript("js/languages.test.cjs")
 	})
 	w.run("our JavaScript package", testJavaScriptPackage)
+	w.run("isolates", testIsolates)
 	w.run("names", testNames)
 	w.run("names in JavaScript", func(w world) { w.javascript("js/names.test.cjs") })
 	w.run("names in commands", testNamesInCommands)
