@@ -22,9 +22,16 @@ async function run(turn: Turn) {
   post({ type: "end", ...end, pages: engine.changedPages(), files: files.takeChanges() });
 }
 
+function explain(error: unknown): TurnError {
+  if (error instanceof TurnError) return error;
+  // Some of the engine's recursions fill the browser's own stack before they reach their limit.
+  const name = error instanceof RangeError && /call stack/.test(error.message) ? "RangeError" : "EngineError";
+  return new TurnError(name, undone(`the engine has failed (${error})`));
+}
+
 addEventListener("message", ({ data }) =>
   run(data).catch((error) => {
-    const { name, message } = error instanceof TurnError ? error : new TurnError("EngineError", undone(`the engine has failed (${error})`));
+    const { name, message } = explain(error);
     post({ type: "failed", name, message });
   }),
 );

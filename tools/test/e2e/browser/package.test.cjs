@@ -65,13 +65,24 @@ test("a bundled page has state, files, tools, limits and forks", async () => {
       await run(isolate, "[typeof document, typeof postMessage, typeof indexedDB].join()"),
       await run(isolate, "for (;;);", { timeoutMs: 100 }),
       await run(isolate, "(function deeper() { deeper(); })()"),
+      await run(isolate, "const proxy = new Proxy({}, { get: (_, key) => proxy[key] }); proxy.a"),
       await run(isolate, "const hoard = []; for (;;) hoard.push(new Uint8Array(1 << 20))"),
       await run(isolate, "total = 0; console.log(); for (;;);", { signal: stop.signal, onStdout: () => stop.abort() }),
     ];
     const [copy] = await isolate.fork();
     return [...seen, await run(copy, "total *= 2"), await run(isolate, "total")];
   });
-  assert.deepEqual(seen, ["21", "undefined,undefined,undefined", "TimeoutError", "RangeError", "MemoryError", "Interrupted", "42", "21"]);
+  assert.deepEqual(seen, [
+    "21",
+    "undefined,undefined,undefined",
+    "TimeoutError",
+    "RangeError",
+    "RangeError",
+    "MemoryError",
+    "Interrupted",
+    "42",
+    "21",
+  ]);
 });
 
 test("fetch is off by default, and has neither the page's cookies nor its cache", async () => {
