@@ -7,6 +7,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"skerry.dev/skerry/gateway/auth"
 	"skerry.dev/skerry/gateway/calls"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/region/transport/relay"
@@ -19,6 +20,9 @@ const isolateSeconds = 15 * 60
 
 func (h *Handlers) importIsolate(starter Starter) echo.HandlerFunc {
 	return func(c echo.Context) error {
+		if tenant := auth.TenantOf(c); h.Directory.Current().Tenants[tenant] == nil { // the operator has typed it
+			return api.Errorf(http.StatusNotFound, "there is no tenant %q", tenant)
+		}
 		body := api.NewSandbox{
 			TemplateID:          api.TemplateIsolateJS,
 			Timeout:             new(int64(isolateSeconds)),
@@ -48,6 +52,7 @@ func (h *Handlers) exportIsolate(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	defer resp.Body.Close()
 	relay.Respond(c.Response(), resp)
 	return nil
 }

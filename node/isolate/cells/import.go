@@ -154,7 +154,7 @@ func (i *Import) try(ctx context.Context, whole Whole) error {
 	defer runner.Forget()
 	_, err := runner.Run(ctx, &isolatepb.Turn{Limits: s.limits(backgroundTurn)}, &trial{pages: pages{kernel: k}})
 	if _, hasFailed := errors.AsType[workers.Failure](err); hasFailed || errors.Is(err, workers.ErrStuck) {
-		return cellapi.Refuse(http.StatusBadRequest, "the snapshot is damaged: context %s cannot run: %v", whole.ID, err)
+		return cellapi.Refuse(http.StatusBadRequest, "the snapshot is damaged: context %s cannot run", whole.ID)
 	}
 	return err
 }

@@ -29,6 +29,8 @@ func testJavaScriptPackage(w world) {
 			w.equal(slices.ContainsFunc(events, func(e api.AuditEvent) bool { return e.Action == action }), true)
 		}
 		w.equal(w.http("POST", "/console/api/isolates", "not a snapshot").status, http.StatusBadRequest)
+		operator := "X-API-Key: " + w.env["SKERRY_ADMIN_KEY"]
+		w.equal(w.http("POST", "/console/api/isolates?tenant=nobody", "", operator).status, http.StatusNotFound)
 	})
 	w.equal(len(w.listed()), 0)
 }

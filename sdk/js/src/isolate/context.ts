@@ -201,9 +201,11 @@ export class Context {
   async #fetch({ id, request, body }: Call & { type: "fetch" }) {
     const stop = new AbortController();
     this.#fetches.set(id, stop);
-    const event = await this.#fetchSlots.run(() => answerFetch(this.settings.fetch, id, request, body, stop));
-    this.#fetches.delete(id);
-    this.#send(event);
+    await this.#fetchSlots.run(async () => {
+      this.#send(await answerFetch(this.settings.fetch, id, request, body, stop));
+      this.#fetches.delete(id);
+      await this.#turns; // so that answers do not pile up while code computes
+    });
   }
 
   #armTimer() {
