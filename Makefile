@@ -45,7 +45,7 @@ FOR_UNIT  := $(FOR_BUILD) seed sdks languages qemu seaweedfs promtool ssh
 FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs console-tools chromium ssh
 
 .PHONY: build build-stock dist install demo check test test-long test-firecracker sim sim-mutants soak unit e2e
-.PHONY: bench bench-region generate clean
+.PHONY: test-gpu gpu-kit bench bench-region generate clean
 .PHONY: js-sdk js-package
 .PHONY: lint cross lint-go lint-python lint-console golangci-lint
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
@@ -96,6 +96,19 @@ test-firecracker:
 	@go run ./tools/test/kvmlab -check
 	@+$(TOGETHER) $(FOR_BUILD) sdks registry image-docker lab-qemu
 	go run ./tools/test/kvmlab
+
+# Needs an NVIDIA GPU. A checkout that has built nothing uses a kit that was brought to it; see docs/gpus.md.
+GPU_KIT := $(TOOLS)/gpu-kit.tar.xz
+test-gpu:
+	@python3 tools/test/gpu/run.py
+	@if [ -e bin/skerry ] || { [ ! -e $(GPU_KIT) ] && command -v go >/dev/null; }; then \
+		$(MAKE) --no-print-directory gpu-kit; fi
+	python3 -u tools/test/gpu/run.py $(GPU_KIT)
+
+gpu-kit:
+	@+$(TOGETHER) skerry guest gvisor
+	@$(CACHED) tools/toolchain/ipython $(TOOLS)/ipython
+	tools/test/gpu/build.sh $(GPU_KIT) $(TOOLS)/ipython
 
 lint:
 	@+$(TOGETHER) --output-sync=target lint-go cross lint-python lint-console

@@ -29,6 +29,7 @@ need git command -v git
 need cpio command -v cpio
 need kmod command -v depmod
 need lz4 command -v lz4
+need xz-utils command -v xz
 need python3-venv python3 -c 'import ensurepip'
 need python3-pip python3 -c 'import pip'
 need npm command -v npm

@@ -42,6 +42,9 @@ import (
 // forkKept is how long a fork's snapshot is kept if no Drop comes.
 const forkKept = 2 * jobs.Timeout
 
+// gpuWait is how long a slow driver may delay the agent's start. Its GPUs then come into service later.
+const gpuWait = 10 * time.Second
+
 // An agent is the parts of a running node.
 type agent struct {
 	cfg    Config
@@ -151,6 +154,7 @@ func (a *agent) wire() {
 
 	a.forks = capture.NewForks(a.archive, forkKept)
 	a.starter = &starter.Starter{
+		Host:     a.host,
 		Pool:     a.pool,
 		Isolates: a.isolates,
 		Archive:  a.archive,
@@ -179,6 +183,7 @@ func (a *agent) wire() {
 		Histories:    &a.histories,
 		OpenTimeline: a.timelines.Open,
 		Volumes:      a.volumes,
+		GPUs:         a.host.GPUs.Status,
 		Fence:        a.host.Fence,
 		Clock:        lease.Now,
 		Accepts:      a.acceptsPlace,
@@ -230,6 +235,9 @@ func (a *agent) recover() error {
 	if err := a.catalogue.recall(); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(a.ctx, gpuWait)
+	defer cancel()
+	a.host.GPUs.Survey(ctx)
 	return a.monitor.Start(a.ctx)
 }
 
@@ -264,6 +272,7 @@ func (a *agent) run(stop context.Context, port net.Listener, member *gossip.Memb
 	a.tasks.Go(func() { a.pool.Run(a.ctx) })
 	a.tasks.Go(func() { a.monitor.Run(a.ctx) })
 	a.tasks.Go(func() { a.histories.Run(a.ctx) })
+	a.tasks.Go(func() { a.host.GPUs.Run(a.ctx) })
 	a.tasks.Go(func() { a.publishReports(member) })
 
 	routes := a.builder.Route(a.volumes.Route(http.HandlerFunc(a.serveCall)))

@@ -2,6 +2,7 @@ package node
 
 import (
 	"skerry.dev/skerry/node/host/diskspace"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/region/telemetry"
 )
 
@@ -33,9 +34,23 @@ func (a *agent) measure(s telemetry.Scrape) {
 		float64(stalled))
 	s.Flag("skerry_node_pressure", "Whether the node takes no new sandboxes, for lack of memory or disk.",
 		r.Pressure != "")
+	measureGPUs(s, r.Gpus)
 	a.table.Measure(s)
 	a.pool.Measure(s)
 	a.workers.Measure(s)
 	a.builder.Measure(s)
 	a.host.Egress().Measure(s)
+}
+
+// measureGPUs takes nil for a node that has been given none.
+func measureGPUs(s telemetry.Scrape, gpus *nodepb.GPUs) {
+	for state, count := range map[string]uint32{
+		"free":           gpus.GetFree(),
+		"taken":          gpus.GetUsable() - gpus.GetFree(),
+		"out_of_service": gpus.GetTotal() - gpus.GetUsable(),
+	} {
+		s.Gauge("skerry_node_gpus", "The GPUs that the node has been given.", float64(count), "state", state)
+	}
+	s.Flag("skerry_node_gpu_problem", "Whether some of them are out of service, or none was found.",
+		gpus.GetProblem() != "")
 }

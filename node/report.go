@@ -68,6 +68,7 @@ func (a *agent) report() *nodepb.Report {
 		IdleMemoryMb: table.IdleMB,
 		Pressure:     table.Pressure,
 		ReserveMb:    a.cfg.ReserveMB,
+		Gpus:         table.GPUs,
 
 		MemoryMb:      host.MemoryMB,
 		CpuMillis:     int64(runtime.NumCPU()) * 1000,

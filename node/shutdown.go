@@ -102,6 +102,7 @@ func (a *agent) shutDown() error {
 	a.reportSoon()
 	a.cfg.Logger.Info("the host is shutting down; saving its sandboxes")
 
+	a.endThoseWithGPUs()
 	saved, err := a.saveAll()
 	if err != nil {
 		a.cfg.Logger.Error("some sandboxes could not be saved", "error", err)
@@ -110,6 +111,15 @@ func (a *agent) shutDown() error {
 	confirmed := a.awaitLeader()
 	a.cfg.Logger.Info("saved every sandbox", "sandboxes", saved, "leader_confirmed", confirmed)
 	return nil
+}
+
+// endThoseWithGPUs tells their users why they are lost, and keeps them from holding the shutdown up.
+func (a *agent) endThoseWithGPUs() {
+	for _, c := range a.table.All() {
+		if c.Place.Gpus > 0 {
+			a.table.Fail(c, "its host shut down, and a sandbox that has GPUs cannot be saved")
+		}
+	}
 }
 
 // saveAll goes on until no sandbox is left, since some may still be starting.

@@ -202,6 +202,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.process }} takes no sandboxes, for lack of memory or disk"
+      - alert: SkerryGPUsOutOfService
+        expr: skerry_node_gpu_problem == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.process }} cannot give out some of its GPUs"
       - alert: SkerrySandboxesStalled
         expr: skerry_node_stalled_machines > 0
         for: 2m

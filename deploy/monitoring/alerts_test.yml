@@ -172,6 +172,7 @@ tests:
       - {series: 'skerry_volume_problems{region="fra",kind="behind"}', values: 1+0x40}
       - {series: 'skerry_volume_problems{region="fra",kind="lost_writes"}', values: 1+0x40}
       - {series: 'skerry_node_pressure{process="n1"}', values: 1+0x40}
+      - {series: 'skerry_node_gpu_problem{process="n1"}', values: 1+0x40}
       - {series: 'skerry_node_stalled_machines{process="n1"}', values: 2+0x40}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -183,6 +184,7 @@ tests:
           - {labels: '{alertname="SkerryVolumesAtRisk"}', value: 1}
           - {labels: '{alertname="SkerryVolumesRewound"}', value: 1}
           - {labels: '{alertname="SkerryNodeUnderPressure"}', value: 1}
+          - {labels: '{alertname="SkerryGPUsOutOfService"}', value: 1}
           - {labels: '{alertname="SkerrySandboxesStalled"}', value: 1}
 
   - name: a broken store

@@ -65,6 +65,8 @@ func optionDifference(req *schedulerpb.CreateRequest, s *schedulerpb.Sandbox) st
 			isMet = isLimited && !slices.ContainsFunc(has, func(region string) bool { return !slices.Contains(asked, region) })
 		case api.MetadataDurable:
 			isMet = req.CheckpointIntervalMs == s.Durability.GetIntervalMs()
+		case api.MetadataGPUs:
+			isMet = req.Gpus == s.Gpus
 		case api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB: // these are part of the machine
 			isMet = true
 		default:

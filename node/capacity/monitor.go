@@ -202,6 +202,7 @@ func (m *Monitor) plan(memory hostmem.Reading, usedMB map[*sandboxes.Copy]int64)
 			CPUTime:     func() time.Duration { return machine.TotalCPUTime(in.PIDs()) },
 			Stalled:     m.cfg.Brake.CauseOf(in) == pressure.Memory,
 			FreesMemory: !in.OwnMemory(),
+			Unsavable:   c.Place.Gpus > 0,
 		})
 	}
 	return m.cfg.Planner.Plan(time.Now(), memory, candidates)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/guest/command"
+	"skerry.dev/skerry/node/guest/gpudriver"
 	"skerry.dev/skerry/node/guest/interp"
 	"skerry.dev/skerry/node/guest/tokens"
 	"skerry.dev/skerry/proto/guestpb"
@@ -41,6 +42,11 @@ func (c *control) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gu
 	}
 	if err := c.config.Spawner.LimitFor(req.GetMemoryMb()); err != nil {
 		return nil, err
+	}
+	if req.GetGpuDriver() {
+		if err := gpudriver.Install(c.config.Spawner); err != nil {
+			return nil, fmt.Errorf("installing the GPU driver: %w", err)
+		}
 	}
 	if req.GetStartServices() {
 		c.config.StartServices(ctx)

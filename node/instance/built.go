@@ -34,23 +34,28 @@ const (
 // outlasts upgrades, as a stock one does.
 func (h *Host) SnapshotBuilt(ctx context.Context, built *nodepb.Built, output io.Writer) (*Snapshot, error) {
 	return h.snapshotAfter(ctx, built.Template.Spec, func(in *Instance) error {
-		settings, err := readSettings(in.root)
-		if err != nil || settings.GetStartCommand()+settings.GetReadyCommand() == "" {
-			return err
-		}
-		b := &BuildMachine{in}
-		if err := in.guest.Individualise(ctx, &guestpb.RefreshRequest{}); err != nil {
-			return err
-		}
-		if err := b.OpenFor(built); err != nil {
-			return err
-		}
-		if err := b.start(ctx, settings, output); err != nil {
-			return err
-		}
-		in.egress.Shut()
-		return h.prepareGuest(ctx, in, &guestpb.PrepareRequest{HoldProcesses: in.runtime.Info().OwnClock})
+		return runStartCommand(ctx, in, built, output)
 	})
+}
+
+// runStartCommand does nothing for a template that has none.
+func runStartCommand(ctx context.Context, in *Instance, built *nodepb.Built, output io.Writer) error {
+	settings, err := readSettings(in.root)
+	if err != nil || settings.GetStartCommand()+settings.GetReadyCommand() == "" {
+		return err
+	}
+	b := &BuildMachine{in}
+	if err := in.guest.Individualise(ctx, &guestpb.RefreshRequest{}); err != nil {
+		return err
+	}
+	if err := b.OpenFor(built); err != nil {
+		return err
+	}
+	if err := b.start(ctx, settings, output); err != nil {
+		return err
+	}
+	in.egress.Shut()
+	return in.host.prepareGuest(ctx, in, &guestpb.PrepareRequest{HoldProcesses: in.runtime.Info().OwnClock})
 }
 
 // readSettings returns those of an image. They are empty if it has none, or if the image is not set.

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/egress"
+	"skerry.dev/skerry/node/gpu"
 	"skerry.dev/skerry/node/host/bootdir"
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/diskspace"
@@ -40,6 +41,7 @@ const (
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
 	isolatesDir  = "isolates"
+	driverDir    = "gpu-driver"
 	snapshotsDir = "snapshots" // of templates
 )
 
@@ -50,6 +52,8 @@ type Kit struct {
 	GuestImage string
 	// ExtraImages has the paths of those that are installed, by their names.
 	ExtraImages map[string]string
+	// GPUs are those of the host's that machines may be given.
+	GPUs gpu.Selection
 }
 
 // Config says what a Host runs.
@@ -62,6 +66,9 @@ type Config struct {
 
 // A Host makes instances. It is safe for concurrent use.
 type Host struct {
+	// GPUs are those that it may give to instances.
+	GPUs *gpu.Set
+
 	cfg       Config
 	lock      *os.File
 	kept      *kept.Set
@@ -81,6 +88,13 @@ func Open(cfg Config) (_ *Host, err error) {
 		return nil, err
 	}
 	h := &Host{cfg: cfg}
+	h.GPUs = gpu.NewSet(gpu.Config{
+		Selection:   cfg.GPUs,
+		Runtime:     cfg.Runtime,
+		MachinesDir: h.path(machinesDir),
+		ImageDir:    h.path(driverDir),
+		Logger:      cfg.Logger,
+	})
 	defer func() {
 		if err != nil {
 			h.Close()

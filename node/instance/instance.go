@@ -36,6 +36,7 @@ type Instance struct {
 	platform *nodepb.Platform
 	runtime  machine.Runtime
 	group    *cgroup.Group
+	gpus     *machine.GPUs // nil if it has none, and empty once adopted
 
 	// These two are nil until the network is made.
 	slot   *network.Slot
@@ -85,6 +86,7 @@ func runtimeSpec(in *Instance) machine.Spec {
 		Dir:         string(in.dir),
 		Group:       in.group,
 		Network:     in.slot,
+		GPUs:        in.gpus,
 		KillAboveMB: in.memory.limitMB + maxGraceMB,
 		Hardware: machine.Hardware{
 			RootImage:  cmp.Or(in.rootPath, in.host.kept.ImagePath(in.images.GetRoot())),
@@ -203,9 +205,10 @@ func (in *Instance) teardown() {
 		if in.slot != nil {
 			in.slot.Remove()
 		}
-		err = os.RemoveAll(string(in.dir))
+		err = os.RemoveAll(string(in.dir)) // which frees its GPUs
 	}
 	if err != nil {
+		in.host.GPUs.NoteStuck(string(in.dir))
 		in.host.cfg.Logger.Error("tearing down a machine; the next start tries again", "machine", in.id, "error", err)
 	}
 }

@@ -83,6 +83,9 @@ func (h *Host) adopt(in *Instance, claim *nodepb.Claim) (Survivor, error) {
 	}
 	in.configure(h.kept.Runtime(claim.Platform.GetVersion()), claim.Spec, claim.Images)
 	in.platform = claim.Platform
+	if claim.Place.GetGpus() > 0 {
+		in.gpus = &machine.GPUs{}
+	}
 	in.setSlot(h.hub.AdoptSlot(int(claim.NetworkSlot)))
 	m, err := in.runtime.Adopt(runtimeSpec(in))
 	// After a reboot the cgroup is gone, and another process may match the saved PID.

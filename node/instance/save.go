@@ -27,6 +27,9 @@ type SaveOptions struct {
 // Save snapshots a user's sandbox into the empty directory dir, without waiting
 // for the host's disk. After an error the sandbox runs on.
 func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (*nodepb.Snapshot, error) {
+	if in.gpus != nil {
+		return nil, errHasGPUs
+	}
 	in.turn.Lock()
 	defer in.turn.Unlock()
 	if in.MayBeFrozen() && !in.Stalled() {

@@ -89,14 +89,7 @@ func (h *Host) Restore(ctx context.Context, snapshot *Snapshot, purpose Purpose)
 
 // Boot starts a new kernel, and prepares it to be a template.
 func (h *Host) Boot(ctx context.Context, spec *directorypb.MachineSpec) (*Instance, error) {
-	images := &nodepb.Images{Guest: h.kept.Installed().Guest}
-	if spec.Image == nil {
-		var err error
-		if images.Root, err = h.kept.RootFor(spec); err != nil {
-			return nil, err
-		}
-	}
-	in, err := h.allocate(ctx, h.cfg.Runtime, spec, images)
+	in, err := allocateToBoot(ctx, h, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +97,17 @@ func (h *Host) Boot(ctx context.Context, spec *directorypb.MachineSpec) (*Instan
 		req := &guestpb.PrepareRequest{PreloadInterpreter: spec.PreloadInterpreter, StartServices: true}
 		return h.prepareGuest(ctx, in, req)
 	})
+}
+
+func allocateToBoot(ctx context.Context, h *Host, spec *directorypb.MachineSpec) (*Instance, error) {
+	images := &nodepb.Images{Guest: h.kept.Installed().Guest}
+	if spec.Image == nil {
+		var err error
+		if images.Root, err = h.kept.RootFor(spec); err != nil {
+			return nil, err
+		}
+	}
+	return h.allocate(ctx, h.cfg.Runtime, spec, images)
 }
 
 func (h *Host) prepareGuest(ctx context.Context, in *Instance, req *guestpb.PrepareRequest) error {

@@ -33,6 +33,8 @@ type Sandbox[K comparable] struct {
 	Stalled bool
 	// FreesMemory says that its host gets memory back when one of its processes is killed.
 	FreesMemory bool
+	// Unsavable says that it cannot be suspended.
+	Unsavable bool
 	// CPUTime is called only when a shortage is near.
 	CPUTime func() time.Duration
 }
@@ -44,7 +46,7 @@ type Plan[K comparable] struct {
 	// Suspend has at most MaxSuspend.
 	Suspend []K
 	// TooLarge are those that could not be resumed here. They are out of memory, whatever
-	// their template allows.
+	// their template allows. So is the largest that is stalled and unsavable.
 	TooLarge []K
 	// IdleMB is about what suspending all idle sandboxes would free.
 	IdleMB int64
@@ -91,6 +93,12 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 	var groups groups[K]
 	candidates := p.update(now, sandboxes)
 	for _, c := range candidates {
+		if c.Unsavable {
+			if c.Stalled && now.Sub(c.stalledSince) >= stallWait {
+				groups.unsavable = append(groups.unsavable, c)
+			}
+			continue
+		}
 		hasNoCalls := !c.InCall && now.Sub(c.lastActive) >= minIdle
 		isQuiet := c.measureCPU(now, hasNoCalls && spareMB < 2*memory.AdmitMB())
 		if hasNoCalls && !c.Stalled {
@@ -121,6 +129,8 @@ func (p *Planner[K]) Plan(now time.Time, memory hostmem.Reading, sandboxes []San
 // groups are the sandboxes that could be suspended, by what that would cost their users.
 type groups[K comparable] struct {
 	idle, stalled, busy []candidate[K]
+	// unsavable are stalled too, but can only have a process killed.
+	unsavable []candidate[K]
 	// pausingMB is used by those that are being paused already.
 	pausingMB int64
 }
@@ -162,6 +172,9 @@ func (plan *Plan[K]) choose(g groups[K], memory hostmem.Reading, spareMB int64) 
 	plan.Exhausted = freedMB == 0 && memory.AvailableMB < memory.SuspendMB()
 	if plan.Exhausted {
 		plan.TooLarge = tooLarge
+	}
+	if plan.Exhausted && len(tooLarge) == 0 && len(g.unsavable) > 0 {
+		plan.TooLarge = []K{slices.MinFunc(g.unsavable, largestFirst).Key}
 	}
 }
 

@@ -249,3 +249,18 @@ func TestIdleSandboxesMakeRoomForASuspendedOne(t *testing.T) {
 	done()
 	equal(t, p.after(1, 2500).Short, false)
 }
+
+func TestAnUnsavableSandboxIsNeverSuspendedAndNeverWaitsForEver(t *testing.T) {
+	unsavable := func(key string, memoryMB int64, stalled bool) Sandbox[string] {
+		idle := func() time.Duration { return 0 }
+		return Sandbox[string]{Key: key, MemoryMB: memoryMB, Stalled: stalled, Unsavable: true, CPUTime: idle}
+	}
+	sandboxes := []Sandbox[string]{unsavable("idle", 4000, false), unsavable("a", 2000, true), unsavable("b", 3000, true)}
+	var planner Planner[string]
+	var plan Plan[string]
+	for second := range int64(10) {
+		plan = planner.Plan(time.Unix(1000+second, 0), available(100), sandboxes)
+		equal(t, fmt.Sprint(plan.Suspend, plan.IdleMB), "[] 0")
+	}
+	equal(t, plan.TooLarge, "[b]")
+}

@@ -253,6 +253,16 @@ func (t *Tree) WriteFile(name string, data []byte, a Attributes) error {
 	return t.put(name, n)
 }
 
+// AddFile is WriteFile for a file of root's, whose data is read only when the tree is written.
+func (t *Tree) AddFile(name string, data *io.SectionReader, permissions uint32) error {
+	return t.put(name, NewFile(data, permissions, time.Unix(0, 0)).n)
+}
+
+// Symlink replaces whatever has that name.
+func (t *Tree) Symlink(target, name string) error {
+	return t.put(name, &inode{mode: unix.S_IFLNK | 0o777, modified: time.Unix(0, 0), target: target})
+}
+
 // Mkdir replaces anything but a directory, and gives that the attributes.
 func (t *Tree) Mkdir(name string, a Attributes) error {
 	dir := newDirectory(a.Permissions)

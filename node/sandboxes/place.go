@@ -43,7 +43,7 @@ func (t *Table) Place(place *nodepb.Place, term uint64) (*Copy, *nodepb.Reply) {
 	case isIsolate:
 	case place.From != nil:
 		ready = t.takeFrozenLocked(place)
-	case !place.BypassPool:
+	case !place.BypassPool && place.Gpus == 0:
 		ready = t.cfg.Pool.Take(place.PoolKey())
 	}
 	if ready == nil && !isIsolate && int(t.starting) >= queuePerCPU*runtime.NumCPU() {
@@ -77,6 +77,8 @@ func (t *Table) admitLocked(place *nodepb.Place) (costMB int64, refusal *nodepb.
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "%s", t.capacity.Pressure)
 	case !isKnown:
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FAILED, "template %s is not ready", place.TemplateId)
+	case place.Gpus > 0 && place.Gpus > lessBooked(t.cfg.GPUs(), t.bookedGPUs).GetFree():
+		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "too few of its GPUs are free")
 	case costMB > freeMB:
 		return 0, reply.With(nodepb.Outcome_OUTCOME_FULL, "full: %d MB are needed and %d are free", costMB, freeMB)
 	case alike >= most:

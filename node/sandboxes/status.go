@@ -74,6 +74,8 @@ type Status struct {
 	Pressure       string
 	// Stock is the pool's. A warm instance is either in it or among the copies.
 	Stock map[string]*nodepb.Stock
+	// GPUs is nil if the node has not been given any.
+	GPUs *nodepb.GPUs
 }
 
 // Status takes no longer for more copies.
@@ -90,6 +92,7 @@ func (t *Table) Status() Status {
 		IdleMB:      t.freeForSuspendedMBLocked() - t.freeMBLocked(),
 		Pressure:    t.capacity.Pressure,
 		Stock:       t.cfg.Pool.Stock(),
+		GPUs:        lessBooked(t.cfg.GPUs(), t.bookedGPUs),
 	}
 }
 

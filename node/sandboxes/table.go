@@ -43,6 +43,8 @@ type Config struct {
 	Histories *history.Registry
 	// OpenTimeline returns nil for a copy that has no timeline. It is called with the table locked, and may be nil.
 	OpenTimeline func(*Copy) Timeline
+	// GPUs returns the host's, counting the copies' own as free, or nil. It is called with the table locked.
+	GPUs func() *nodepb.GPUs
 	// Volumes is needed only for placements that mount some.
 	Volumes *mounts.Homes
 	// Fence tells the kernel for how much longer each durable copy may send.
@@ -79,6 +81,7 @@ type Table struct {
 	isolates    uint32 // the copies that are no machines
 	fingerprint uint64 // the sum of the copies'
 	usedMB      int64  // the sum of the copies' countedMB
+	bookedGPUs  uint32 // the sum of the copies'
 	capacity    Capacity
 	frozen      frozenSet
 	tombstones  tombstones
@@ -207,6 +210,7 @@ func (t *Table) addLocked(place *nodepb.Place, term uint64, reserveMB int64) *Co
 	if c.isIsolate {
 		t.isolates++
 	}
+	t.bookedGPUs += place.Gpus
 	t.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
 	t.bookLocked(c.countedMB)
 	return c
@@ -233,6 +237,7 @@ func (t *Table) removeLocked(c *Copy, tombstone Tombstone) {
 	t.tombstones.add(c, tombstone)
 	t.fingerprint -= nodepb.Fingerprint(c.Place.SandboxId, c.Place.Epoch)
 	t.bookLocked(-c.countedMB)
+	t.bookedGPUs -= c.Place.Gpus
 
 	c.egress.mu.Lock() // an egress config that is on its way must not outlast this
 	defer c.egress.mu.Unlock()

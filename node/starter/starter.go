@@ -34,6 +34,7 @@ const (
 
 // A Starter implements sandboxes.Starter.
 type Starter struct {
+	Host     *instance.Host
 	Pool     *pool.Pool
 	Isolates *isolate.Host
 	Archive  *archive.Archive
@@ -53,6 +54,9 @@ func (s *Starter) Start(ctx context.Context, req sandboxes.StartRequest) (_ sand
 	case req.Place.Spec().IsIsolate():
 		in, err := s.startIsolate(ctx, req)
 		return in, false, err
+	case req.Place.Gpus > 0:
+		in, err := s.bootWithGPUs(ctx, req.Place)
+		return in, false, err
 	case req.Place.From != nil:
 		return s.startSaved(ctx, req)
 	case req.Ready != nil:
@@ -60,6 +64,16 @@ func (s *Starter) Start(ctx context.Context, req sandboxes.StartRequest) (_ sand
 	}
 	in, err := s.restoreTemplate(ctx, req.Place)
 	return in, false, err
+}
+
+func (s *Starter) bootWithGPUs(ctx context.Context, place *nodepb.Place) (sandboxes.Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	in, err := instance.BootWithGPUs(ctx, s.Host, place.Built, int(place.Gpus))
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
 }
 
 func (s *Starter) restoreTemplate(ctx context.Context, place *nodepb.Place) (sandboxes.Machine, error) {

@@ -124,8 +124,9 @@ func (p *Placement) CheckQuota(id string, spec *directorypb.MachineSpec) error {
 		Sandboxes: uint64(p.Tenant.MaxSandboxes),
 		CPUs:      uint64(p.Tenant.MaxCpus),
 		MemoryMB:  p.Tenant.MaxMemoryMb,
+		GPUs:      uint64(p.Tenant.MaxGpus),
 	}
-	wanted := state.ShareOf(spec.GetCpus(), spec.GetMemoryMb())
+	wanted := state.ShareOf(spec.GetCpus(), spec.GetMemoryMb(), p.Place.Gpus)
 	return p.ExplainQuota(p.placer.term.Record.CheckQuota(p.Place.Tenant, quota, id, wanted))
 }
 
@@ -170,6 +171,7 @@ func (p *Placement) request() placement.Request {
 		BypassPool:  p.Place.BypassPool,
 		From:        p.Place.From,
 		Displaced:   p.Place.Displaced,
+		GPUs:        p.Place.Gpus,
 		StoreID:     p.placer.term.Record.StoreID(),
 		Refused:     p.refused,
 		Draining:    p.draining,

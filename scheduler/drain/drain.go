@@ -127,6 +127,9 @@ func (d *Drainer) moveOut(id string) error {
 	if s == nil || !d.canMove(s) || !d.IsSentAway(s) {
 		return nil
 	}
+	if s.Gpus > 0 {
+		return errors.New("it has GPUs, and so cannot move; wait for it to end, or kill it")
+	}
 	var regions []string
 	draining := d.Term.Record.OperatorState().DrainingNodes
 	isOpen := func(node string) bool { return !slices.Contains(draining, node) }

@@ -61,6 +61,8 @@ func (m *Mover) Migrate(ctx context.Context, req *schedulerpb.MigrateRequest) (*
 		return nil, err
 	case req.Region == m.term.Region: // perhaps by an earlier attempt of this call
 		return m.confirmHere(ctx, s)
+	case s.Gpus > 0:
+		return nil, copies.CheckNoGPUs(s, "migrate")
 	case len(s.Mounts) > 0:
 		return nil, failure.Errorf(failure.Conflict, "the sandbox cannot migrate: %v", volumes.ErrMounted)
 	case !m.peers.Allows(s, req.Region):

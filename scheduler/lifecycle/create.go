@@ -148,7 +148,8 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 		Tenant:     req.Tenant,
 		TemplateId: req.TemplateId,
 		Env:        req.Env,
-		BypassPool: req.BypassPool,
+		BypassPool: req.BypassPool || req.Gpus > 0,
+		Gpus:       req.Gpus,
 		From:       from,
 		Durable:    req.CheckpointIntervalMs != 0,
 		Volumes:    cr.volumes.Resolve(req.Mounts, sourceHadMounts),
@@ -177,6 +178,9 @@ func (cr *Creator) newCreation(req *schedulerpb.CreateRequest, from *nodepb.Save
 		}
 	}
 	c.resize()
+	if req.Gpus > 0 && place.Built == nil { // its node boots it
+		place.Built = &nodepb.Built{Template: &directorypb.Template{Id: req.TemplateId, Spec: c.spec}}
+	}
 	// No user's code runs in a template's copy yet, so it may have its network from the start.
 	place.EgressConfig = cr.egress.Config(req.Tenant, req.Network)
 	return c
@@ -367,6 +371,9 @@ func (c *creation) assignTo(r *placement.Reservation) (*statepb.Entry, *nodepb.C
 		MaxCpus:      tenant.GetMaxCpus(),
 		MaxMemoryMb:  tenant.GetMaxMemoryMb(),
 	}
+	if s.Gpus > 0 {
+		create.MaxGpus = tenant.GetMaxGpus()
+	}
 	return &statepb.Entry{Kind: &statepb.Entry_Create{Create: create}}, &nodepb.Copy{SandboxId: s.Id, Epoch: s.Epoch}
 }
 
@@ -382,6 +389,7 @@ func (c *creation) newRecord(r *placement.Reservation) *state.Sandbox {
 		Cpus:          c.spec.Cpus,
 		MemoryMb:      c.spec.MemoryMb,
 		DiskMb:        c.spec.DiskMb,
+		Gpus:          req.Gpus,
 		Image:         c.spec.Image.GetId(),
 		StartedUnixMs: now,
 		EndUnixMs:     now + req.TimeoutMs,

@@ -78,6 +78,9 @@ func (f *Forker) attempt(ctx context.Context, req *schedulerpb.ForkRequest) ([]C
 	if err != nil {
 		return nil, err
 	}
+	if err := copies.CheckNoGPUs(s, "be forked"); err != nil {
+		return nil, err
+	}
 	defer f.pins.PinTimeline(s.Timeline).Release() // until the children are on record
 	if req.Count < 1 || req.Count > api.MaxForks {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the count is out of range"))

@@ -40,6 +40,9 @@ func (p *Pauser) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*sta
 	if err != nil {
 		return nil, err
 	}
+	if err := copies.CheckNoGPUs(s, "be paused"); err != nil {
+		return nil, err
+	}
 	unlock, err := p.term.Locks.Sandbox.Lock(ctx, s.Id)
 	if err != nil {
 		return nil, err

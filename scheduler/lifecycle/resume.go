@@ -10,6 +10,7 @@ import (
 	"skerry.dev/skerry/proto/failure"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
+	"skerry.dev/skerry/scheduler/copies"
 	"skerry.dev/skerry/scheduler/expiry"
 	"skerry.dev/skerry/scheduler/state"
 	"skerry.dev/skerry/scheduler/timelines"
@@ -70,6 +71,9 @@ func (p *Pauser) resume(
 func (p *Pauser) Rollback(ctx context.Context, req *schedulerpb.RollbackRequest) (*schedulerpb.ResumeResponse, error) {
 	s, err := p.lease.FindAvailable(req.Ref)
 	if err != nil {
+		return nil, err
+	}
+	if err := copies.CheckNoGPUs(s, "be rolled back"); err != nil {
 		return nil, err
 	}
 	s, unlock, err := p.saver.Acquire(ctx, s.Id)

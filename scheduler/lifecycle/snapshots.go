@@ -42,6 +42,9 @@ func (sn *Snapshots) Create(ctx context.Context, req *schedulerpb.CreateSnapshot
 	if err != nil {
 		return nil, err
 	}
+	if err := copies.CheckNoGPUs(s, "be saved"); err != nil {
+		return nil, err
+	}
 	unlock, err := sn.term.Locks.Snapshot.Lock(ctx, req.Id)
 	if err != nil {
 		return nil, err

@@ -43,6 +43,7 @@ type node struct {
 	// Placements that report may not include yet.
 	pending     uint32 // of machines
 	pendingMB   int64
+	pendingGPUs uint32
 	pendingWarm map[string]uint32
 	// pendingIsolates are counted apart, since they take next to nothing.
 	pendingIsolates uint32

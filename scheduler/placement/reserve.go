@@ -25,6 +25,8 @@ type Request struct {
 	// StoreID is the region's, which a node must have joined.
 	StoreID     string
 	MicroVMOnly bool
+	// GPUs is how many it needs, all on one node.
+	GPUs uint32
 	// Refused holds the nodes that have turned this sandbox down.
 	Refused map[string]bool
 	// Draining nodes take nothing.
@@ -45,6 +47,7 @@ type Reservation struct {
 	node     *node // nil once released
 	template string
 	costMB   int64
+	gpus     uint32
 	warm     bool
 	pending  *uint32 // the node's count that it is in
 }
@@ -65,6 +68,7 @@ type NoRoomError struct {
 	// Pressed counts those that are short of memory or disk, and Pressure is what one says.
 	Pressed  int
 	Pressure string
+	GPUs     GPUShortage
 	// TemplateProblem is why one of NoTemplate could not prepare it, if it has tried.
 	TemplateProblem string
 	// Soon says that a node is restarting or has just started, or that this scheduler has.
@@ -78,6 +82,7 @@ func (e *NoRoomError) Error() string {
 			causes = append(causes, fmt.Sprintf("%d %s", n, cause))
 		}
 	}
+	e.GPUs.describe(count)
 	count(e.Full, "full")
 	count(e.Pressed, "under pressure: "+e.Pressure)
 	count(e.Draining, "draining")
@@ -104,7 +109,7 @@ func (e *NoRoomError) Error() string {
 func (e *NoRoomError) Passing() bool {
 	passing := e.Unreachable + e.Restarting + e.NoTemplate + e.Joining
 	lasting := e.Full + e.Pressed + e.Refused + e.Draining + e.NoMicroVMs + e.Incompatible + e.NoImage + e.NoStore
-	return passing > 0 || lasting == 0
+	return passing > 0 || lasting+e.GPUs.nodes() == 0
 }
 
 // Reserve picks the best node, or returns a *NoRoomError.
@@ -112,7 +117,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := search{Request: req, now: f.now()}
-	if len(f.sorted) > fewNodes {
+	if len(f.sorted) > fewNodes && req.GPUs == 0 { // few nodes have GPUs, and all of those are compared
 		f.sample(&req, s.consider)
 	}
 	if s.best.node == nil {
@@ -128,7 +133,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	r := &Reservation{
 		Node: best.report.Node, Runtime: best.report.Platform.GetRuntime(),
 		fleet: f, node: best.node, template: req.Template,
-		costMB: best.costMB, warm: best.warm, pending: &best.pending,
+		costMB: best.costMB, warm: best.warm, gpus: req.GPUs, pending: &best.pending,
 	}
 	if req.Isolate {
 		r.Runtime = api.IsolateRuntime(r.Runtime)
@@ -136,6 +141,7 @@ func (f *Fleet) Reserve(req Request) (*Reservation, error) {
 	}
 	*r.pending++
 	best.pendingMB += r.costMB
+	best.pendingGPUs += r.gpus
 	if r.warm {
 		best.pendingWarm[r.template]++
 	}
@@ -159,7 +165,7 @@ func (s *search) consider(n *node) {
 	} else if unprepared {
 		stock = &nodepb.Stock{CostMb: nodepb.CostMB(0, req.Built.Template.GetSpec(), n.report.ReserveMb)}
 	}
-	if s.rulesOut(n) || s.isAway(n) || s.lacksMeans(n, stock) {
+	if s.lacksGPUs(n) || s.rulesOut(n) || s.isAway(n) || s.lacksMeans(n, stock) {
 		return
 	}
 	c := candidate{
@@ -167,7 +173,8 @@ func (s *search) consider(n *node) {
 		costMB:     stock.CostMb,
 		warm:       !req.BypassPool && stock.Warm > n.pendingWarm[req.Template],
 		home:       n.report.Node == req.From.GetNode(),
-		unprepared: unprepared,
+		unprepared: unprepared && req.GPUs == 0, // which is booted anyway
+		spareGPUs:  s.spareGPUs(n),
 	}
 	compare := c.compare
 	if req.Isolate {
@@ -256,6 +263,7 @@ func (r *Reservation) Release() {
 	defer r.fleet.mu.Unlock()
 	*r.pending--
 	r.node.pendingMB -= r.costMB
+	r.node.pendingGPUs -= r.gpus
 	if r.warm {
 		r.node.pendingWarm[r.template]--
 	}
@@ -276,6 +284,7 @@ type candidate struct {
 	home bool
 	// unprepared says that it would have to fetch and boot the template first.
 	unprepared bool
+	spareGPUs  uint32
 	// affinity is set only for an isolate.
 	affinity uint64
 }
@@ -287,6 +296,7 @@ const preparing = 20
 func (c candidate) compare(other candidate) int {
 	return cmp.Or(
 		cmp.Compare(c.shortages(), other.shortages()),
+		cmp.Compare(c.spareGPUs, other.spareGPUs),
 		cmp.Compare(c.wait(), other.wait()),
 		cmp.Compare(c.pressure(), other.pressure()),
 		cmp.Compare(c.perCPU(c.machines()), other.perCPU(other.machines())),

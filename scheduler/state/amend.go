@@ -50,6 +50,7 @@ func (t *tables) amend(a *statepb.Amend) error {
 		account := t.account(m.Tenant)
 		account.cpuSeconds += m.CpuSeconds
 		account.gibSeconds += m.GibSeconds
+		account.gpuSeconds += m.GpuSeconds
 	}
 	return nil
 }

@@ -99,7 +99,7 @@ func (t *tables) transition(entry *statepb.Entry) ([]*Sandbox, error) {
 		return nil, err
 	}
 	if run := entry.GetRun(); run != nil {
-		quota := Share{uint64(run.MaxSandboxes), uint64(run.MaxCpus), run.MaxMemoryMb}
+		quota := Share{Sandboxes: uint64(run.MaxSandboxes), CPUs: uint64(run.MaxCpus), MemoryMB: run.MaxMemoryMb}
 		if err := t.checkQuota(s.Tenant, quota, usedBy(old), usedBy(s)); err != nil {
 			return nil, err
 		}
@@ -123,7 +123,7 @@ func (t *tables) create(c *statepb.Create) ([]*Sandbox, error) {
 	if t.byID[s.Id] != nil || t.tombstones[s.Id] != nil || t.byKey[keyOf(s)] != nil {
 		return nil, ErrConflict
 	}
-	quota := Share{uint64(c.MaxSandboxes), uint64(c.MaxCpus), c.MaxMemoryMb}
+	quota := Share{uint64(c.MaxSandboxes), uint64(c.MaxCpus), c.MaxMemoryMb, uint64(c.MaxGpus)}
 	if err := t.checkQuota(s.Tenant, quota, Share{}, usedBy(s)); err != nil {
 		return nil, err
 	}

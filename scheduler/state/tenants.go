@@ -11,18 +11,20 @@ import (
 
 // A Share is an amount of what running sandboxes take. As a quota, zero means no limit.
 type Share struct {
-	Sandboxes, CPUs, MemoryMB uint64
+	Sandboxes, CPUs, MemoryMB, GPUs uint64
 }
 
 // ShareOf is that of one sandbox of a size.
-func ShareOf(cpus, memoryMB uint32) Share { return Share{1, uint64(cpus), uint64(memoryMB)} }
+func ShareOf(cpus, memoryMB, gpus uint32) Share {
+	return Share{1, uint64(cpus), uint64(memoryMB), uint64(gpus)}
+}
 
 // usedBy is what a sandbox takes now. It may be nil.
 func usedBy(s *Sandbox) Share {
 	if s == nil || s.Paused() {
 		return Share{}
 	}
-	return ShareOf(s.Cpus, s.MemoryMb)
+	return ShareOf(s.Cpus, s.MemoryMb, s.Gpus)
 }
 
 // A QuotaError names a limit, such as "8 CPUs". It is an ErrQuota.
@@ -38,8 +40,8 @@ type account struct {
 	storedBytes int64
 	storedUses  map[string]int
 
-	cpuSeconds, gibSeconds float64
-	asOfUnixMs             int64
+	cpuSeconds, gibSeconds, gpuSeconds float64
+	asOfUnixMs                         int64
 }
 
 func (t *tables) account(tenant string) *account {
@@ -58,6 +60,7 @@ func (a *account) meter(tenant string, nowUnixMs int64) *schedulerpb.Meter {
 		Tenant:     tenant,
 		CpuSeconds: a.cpuSeconds,
 		GibSeconds: a.gibSeconds,
+		GpuSeconds: a.gpuSeconds,
 		AsOfUnixMs: max(a.asOfUnixMs, nowUnixMs),
 	}
 	if a.asOfUnixMs != 0 {
@@ -65,12 +68,13 @@ func (a *account) meter(tenant string, nowUnixMs int64) *schedulerpb.Meter {
 		seconds := float64(m.AsOfUnixMs-a.asOfUnixMs) / 1000
 		m.CpuSeconds += float64(float64(a.running.CPUs) * seconds)
 		m.GibSeconds += float64(float64(a.running.MemoryMB) / 1024 * seconds)
+		m.GpuSeconds += float64(float64(a.running.GPUs) * seconds)
 	}
 	return m
 }
 
 func (a *account) setMeter(m *schedulerpb.Meter) {
-	a.cpuSeconds, a.gibSeconds, a.asOfUnixMs = m.CpuSeconds, m.GibSeconds, m.AsOfUnixMs
+	a.cpuSeconds, a.gibSeconds, a.gpuSeconds, a.asOfUnixMs = m.CpuSeconds, m.GibSeconds, m.GpuSeconds, m.AsOfUnixMs
 }
 
 // book adds a sandbox to its tenant's account, or with a delta of -1 takes it out.
@@ -86,6 +90,7 @@ func (t *tables) book(s *Sandbox, delta int) {
 	a.running.Sandboxes += times
 	a.running.CPUs += times * share.CPUs
 	a.running.MemoryMB += times * share.MemoryMB
+	a.running.GPUs += times * share.GPUs
 }
 
 func (a *account) store(saved *nodepb.Saved, delta int) {
@@ -118,6 +123,9 @@ func (t *tables) checkQuota(tenant string, quota, old, wanted Share) error {
 	case over(quota.MemoryMB, used.MemoryMB, old.MemoryMB, wanted.MemoryMB):
 		return QuotaError(fmt.Sprintf("%d MB of memory (%d are in use, and the sandbox has %d)",
 			quota.MemoryMB, used.MemoryMB, wanted.MemoryMB))
+	case over(quota.GPUs, used.GPUs, old.GPUs, wanted.GPUs):
+		return QuotaError(fmt.Sprintf("%d GPUs (%d are in use, and the sandbox has %d)",
+			quota.GPUs, used.GPUs, wanted.GPUs))
 	}
 	return nil
 }
@@ -149,7 +157,7 @@ func (s *Store) Usage(only string, nowUnixMs int64) (all []*schedulerpb.Usage) {
 			a := s.accounts[tenant]
 			all = append(all, &schedulerpb.Usage{
 				Meter: a.meter(tenant, nowUnixMs), Sandboxes: uint32(a.running.Sandboxes),
-				Cpus: a.running.CPUs, MemoryMb: a.running.MemoryMB,
+				Cpus: a.running.CPUs, MemoryMb: a.running.MemoryMB, Gpus: a.running.GPUs,
 				StoredBytes: uint64(a.storedBytes + s.timelines.bytes[tenant]),
 			})
 		}

@@ -58,3 +58,26 @@ func TestUsageOutlastsSandboxesAndRestarts(t *testing.T) {
 		}
 	}
 }
+
+func TestGPUsAreLimitedAndMetered(t *testing.T) {
+	store := New()
+	create := func(id string, gpus uint32) error {
+		c := &statepb.Create{Sandbox: &Sandbox{Id: id, Tenant: "t", Epoch: 1, Gpus: gpus}, MaxGpus: 3}
+		_, err := store.apply(&statepb.Entry{Kind: &statepb.Entry_Create{Create: c}, NowUnixMs: 1000})
+		return err
+	}
+	if err := errors.Join(create("two", 2), create("none", 0)); err != nil {
+		t.Fatal(err)
+	}
+	data := save(t, store)
+	store = New()
+	if restore(store, data) != nil {
+		t.Fatal("the snapshot does not restore")
+	}
+	if err := create("four", 2); !errors.Is(err, ErrQuota) {
+		t.Errorf("got %v for a fourth GPU", err)
+	}
+	if u := store.Usage("t", 11_000)[0]; u.Gpus != 2 || u.Meter.GpuSeconds != 20 {
+		t.Errorf("got %v, want 2 GPUs for 10 s", u)
+	}
+}

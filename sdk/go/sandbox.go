@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"sync"
 	"time"
 
@@ -38,6 +39,8 @@ type CreateOptions struct {
 	AutoPause, AutoResume bool
 	// Timeline records each cell, command and file write as a step. See Client.Timeline.
 	Timeline bool
+	// GPUs is how many whole GPUs it has. With any, it cannot be paused, forked or saved.
+	GPUs uint32
 	// Offline denies all that Network does not allow.
 	Offline bool
 	Network api.Network
@@ -75,6 +78,9 @@ func (c *Client) Create(ctx context.Context, opts CreateOptions) (*Sandbox, erro
 	}
 	if opts.Image != "" {
 		body.Metadata[api.MetadataImage] = opts.Image
+	}
+	if opts.GPUs > 0 {
+		body.Metadata[api.MetadataGPUs] = strconv.FormatUint(uint64(opts.GPUs), 10)
 	}
 	if opts.Timeline {
 		body.Metadata[api.MetadataTimeline] = "on"

@@ -14,6 +14,7 @@ import (
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/proto/failure"
+	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
 )
 
@@ -128,7 +129,17 @@ func regionStatus(ctx context.Context, region *router.Region, from geo.Point) ap
 			FreeMemoryMB: r.FreeMemoryMb,
 			CPUs:         float64(r.CpuMillis) / 1000,
 			FreeCPUs:     float64(r.FreeCpuMillis) / 1000,
+			GPUs:         describeGPUs(r.Gpus),
 		})
 	}
 	return status
+}
+
+func describeGPUs(g *nodepb.GPUs) *api.NodeGPUs {
+	if g == nil {
+		return nil
+	}
+	return &api.NodeGPUs{
+		Driver: g.Driver, Models: g.Models, Total: g.Total, Usable: g.Usable, Free: g.Free, Problem: g.Problem,
+	}
 }

@@ -94,6 +94,10 @@ func (h *Handlers) checkCreate(
 			return nil, nil, err
 		}
 	}
+	req.Gpus, err = readGPUs(req, spec, h.Catalog.Directory().Settings.Tenants[req.Tenant])
+	if err != nil {
+		return nil, nil, err
+	}
 	candidates, err := h.candidates(c, req, from)
 	if err != nil {
 		return nil, nil, err
@@ -257,7 +261,7 @@ func checkSupported(body *api.NewSandbox) error {
 	}
 	options := []string{
 		api.MetadataRegions, api.MetadataDurable, api.MetadataRewind, api.MetadataTimeline,
-		api.MetadataName, api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB,
+		api.MetadataName, api.MetadataImage, api.MetadataCPUCount, api.MetadataMemoryMB, api.MetadataGPUs,
 	}
 	for key := range body.Metadata {
 		if strings.HasPrefix(key, "skerry.") && !slices.Contains(options, key) {

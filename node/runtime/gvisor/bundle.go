@@ -72,6 +72,7 @@ func (r *Runtime) writeBundle(spec machine.Spec, args []string) error {
 		Linux: &specs.Linux{
 			// runsc makes no cgroup for this. It is what the guest is shown, and what its files may fill.
 			Resources: &specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: new(int64(spec.MemoryMB) << 20)}},
+			Devices:   gpuDevices(spec.GPUs),
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.PIDNamespace},
 				{Type: specs.IPCNamespace},
@@ -95,10 +96,16 @@ func (r *Runtime) mounts(spec machine.Spec, emptyDir string) []specs.Mount {
 			Options: []string{"ro", "nosuid", "noexec"},
 		},
 	}
-	if !r.hasLayers() {
-		// An earlier build gives the writable layer its file only if it also starts a gofer.
+	if !r.hasLayers() || spec.GPUs != nil {
+		// An earlier build gives the writable layer its file only if it also starts a gofer. GPUs need
+		// a gofer too, and that refuses to start with no mount to serve.
 		empty := specs.Mount{Destination: "/dev/.empty", Type: "bind", Source: emptyDir, Options: []string{"ro"}}
 		mounts = append(mounts, empty)
+	}
+	if spec.GPUs != nil {
+		mounts = append(mounts, specs.Mount{
+			Destination: guestpb.DriverMountPoint, Type: "erofs", Source: spec.GPUs.DriverImage, Options: []string{"ro"},
+		})
 	}
 	shm := []string{"mode=1777", fmt.Sprintf("size=%dm", spec.MemoryMB/2)}
 	return append(mounts, specs.Mount{Destination: "/dev/shm", Type: "tmpfs", Options: shm})

@@ -186,6 +186,9 @@ func (r *Runtime) command(ctx context.Context, spec machine.Spec, args ...string
 		// The thread that reads a packet then handles it too, which saves a wake-up.
 		"--network-processors-per-channel=1",
 	}
+	if spec.GPUs != nil { // the driver's libraries and gVisor then go by the same version
+		flags = append(flags, "--nvproxy-driver-version="+spec.GPUs.DriverVersion)
+	}
 	cmd := exec.CommandContext(ctx, r.runsc, append(append(flags, args...), spec.ID)...)
 	cmd.Dir = spec.Dir
 	cmd.Env = []string{} // ours may hold secrets

@@ -169,6 +169,8 @@ type Spec struct {
 	KillAboveMB int64
 	// Disk, if not empty, is a snapshot of a disk for Boot to start from.
 	Disk string
+	// GPUs, if not nil, is for the Boot of a GPURuntime.
+	GPUs *GPUs
 }
 
 // A Group confines the host processes of one machine.

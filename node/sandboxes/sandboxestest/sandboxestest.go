@@ -36,6 +36,8 @@ type Node struct {
 	ShutDownHost func()
 	// Stopping makes the node refuse new copies.
 	Stopping atomic.Bool
+	// GPUs is how many the host has in service.
+	GPUs atomic.Uint32
 	// StartTime is how long a start takes that has no instance ready. It is not cut short.
 	StartTime time.Duration
 
@@ -56,6 +58,7 @@ func NewNode(t *testing.T) *Node {
 		Pool:         emptyPool{},
 		Starter:      n,
 		Histories:    &n.Histories,
+		GPUs:         func() *nodepb.GPUs { return &nodepb.GPUs{Free: n.GPUs.Load()} },
 		Fence:        n.fence,
 		Clock:        n.Now,
 		Accepts:      func(*nodepb.Place) bool { return !n.Stopping.Load() },

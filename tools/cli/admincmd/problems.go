@@ -97,6 +97,9 @@ func (p *problemList) addNode(n api.NodeStatus) {
 	p.add(n.Pressure != "", "node %s takes no sandboxes: %s", n.Name, n.Pressure)
 	p.add(n.FreeMemoryMB < n.MemoryMB/shortShare, "node %s is short of memory: %d MB are free", n.Name, n.FreeMemoryMB)
 	p.add(n.FreeDiskMB < n.DiskMB/shortShare, "node %s is short of disk: %d MB are free", n.Name, n.FreeDiskMB)
+	if gpus := n.GPUs; gpus != nil {
+		p.add(gpus.Problem != "", "node %s has GPUs out of service: %s", n.Name, gpus.Problem)
+	}
 	for _, template := range slices.Sorted(maps.Keys(n.Problems)) {
 		p.add(true, "node %s cannot prepare template %s: %s", n.Name, template, n.Problems[template])
 	}

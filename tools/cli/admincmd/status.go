@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -43,6 +44,7 @@ func showStatus(t *output.Table, regions []api.RegionStatus) {
 	showRegions(t, regions)
 	showSchedulers(t, regions)
 	showNodes(t, regions)
+	showGPUs(t, regions)
 }
 
 func showRegions(t *output.Table, regions []api.RegionStatus) {
@@ -80,6 +82,23 @@ func showNodes(t *output.Table, regions []api.RegionStatus) {
 				fmt.Sprintf("%.1f of %.0f", n.FreeCPUs, n.CPUs),
 				fmt.Sprintf("%d of %d", n.FreeDiskMB>>10, n.DiskMB>>10),
 				orDash(strings.Join(warm, " ")))
+		}
+	}
+}
+
+// showGPUs shows nothing if no node has been given any.
+func showGPUs(t *output.Table, regions []api.RegionStatus) {
+	heading := sync.OnceFunc(func() {
+		t.Row()
+		t.Row("NODE", "REGION", "FREE GPUS", "OUT OF SERVICE", "DRIVER", "MODEL")
+	})
+	for _, r := range regions {
+		for _, n := range r.Nodes {
+			if g := n.GPUs; g != nil {
+				heading()
+				t.Row(n.Name, r.Name, fmt.Sprintf("%d of %d", g.Free, g.Total), g.Total-g.Usable, orDash(g.Driver),
+					orDash(strings.Join(g.Models, ", ")))
+			}
 		}
 	}
 }

@@ -18,10 +18,14 @@ import (
 
 func showTenants(t *output.Table, tenants []api.Tenant) {
 	t.Row("TENANT", "MAX SANDBOXES", "CPUS", "MEMORY MB", "STORED BYTES", "REQUESTS/S", "MICROVM ONLY", "REGIONS",
-		"ALLOW OUT", "DENY OUT")
+		"ALLOW OUT", "DENY OUT", "GPUS")
 	for _, x := range tenants {
+		gpus := fmt.Sprint(x.MaxGPUs)
+		if x.NoGPUs {
+			gpus = "barred"
+		}
 		t.Row(x.ID, x.MaxSandboxes, x.MaxCPUs, x.MaxMemoryMB, x.MaxStoredBytes, x.RequestsPerSecond, x.MicroVMOnly,
-			strings.Join(x.Regions, ","), strings.Join(x.AllowOut, ","), strings.Join(x.DenyOut, ","))
+			strings.Join(x.Regions, ","), strings.Join(x.AllowOut, ","), strings.Join(x.DenyOut, ","), gpus)
 	}
 }
 
@@ -49,6 +53,8 @@ func setTenantCommand() *cobra.Command {
 	flags.Uint32Var(&given.MaxSandboxes, "max-sandboxes", 0, "running sandboxes, in each region")
 	flags.Uint32Var(&given.MaxCPUs, "max-cpus", 0, "their CPUs, in each region")
 	flags.Uint64Var(&given.MaxMemoryMB, "max-memory-mb", 0, "their memory, in each region")
+	flags.Uint32Var(&given.MaxGPUs, "max-gpus", 0, "their GPUs, in each region")
+	flags.BoolVar(&given.NoGPUs, "no-gpus", false, "refuse its creates that ask for GPUs")
 	flags.Uint64Var(&given.MaxStoredBytes, "max-stored-bytes", 0, "snapshots and paused sandboxes, in each region")
 	flags.Uint32Var(&given.RequestsPerSecond, "requests-per-second", 0, "requests with its keys, at each gateway")
 	flags.BoolVar(&given.MicroVMOnly, "microvm-only", false, "start its sandboxes only under Firecracker")
@@ -68,6 +74,8 @@ func setTenantCommand() *cobra.Command {
 		cmdline.IfGiven(flags, "max-sandboxes", &tenant.MaxSandboxes, given.MaxSandboxes)
 		cmdline.IfGiven(flags, "max-cpus", &tenant.MaxCPUs, given.MaxCPUs)
 		cmdline.IfGiven(flags, "max-memory-mb", &tenant.MaxMemoryMB, given.MaxMemoryMB)
+		cmdline.IfGiven(flags, "max-gpus", &tenant.MaxGPUs, given.MaxGPUs)
+		cmdline.IfGiven(flags, "no-gpus", &tenant.NoGPUs, given.NoGPUs)
 		cmdline.IfGiven(flags, "max-stored-bytes", &tenant.MaxStoredBytes, given.MaxStoredBytes)
 		cmdline.IfGiven(flags, "requests-per-second", &tenant.RequestsPerSecond, given.RequestsPerSecond)
 		cmdline.IfGiven(flags, "microvm-only", &tenant.MicroVMOnly, given.MicroVMOnly)
@@ -91,10 +99,11 @@ func usageCommand() *cobra.Command {
 		return usage, err
 	}
 	show := func(t *output.Table, usage []api.Usage) {
-		t.Row("TENANT", "REGION", "CPU-SECONDS", "GIB-SECONDS", "SANDBOXES", "CPUS", "MEMORY MB", "STORED BYTES")
+		t.Row("TENANT", "REGION", "CPU-SECONDS", "GIB-SECONDS", "SANDBOXES", "CPUS", "MEMORY MB", "STORED BYTES",
+			"GPU-SECONDS", "GPUS")
 		for _, u := range usage {
 			t.Row(u.Tenant, u.Region, fmt.Sprintf("%.1f", u.CPUSeconds), fmt.Sprintf("%.1f", u.GiBSeconds), u.Sandboxes, u.CPUs,
-				u.MemoryMB, u.StoredBytes)
+				u.MemoryMB, u.StoredBytes, fmt.Sprintf("%.1f", u.GPUSeconds), u.GPUs)
 		}
 	}
 	return remote.AdminReport(cmd, run, show)

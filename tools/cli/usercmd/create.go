@@ -28,6 +28,7 @@ func createFlags(cmd *cobra.Command) func() skerry.CreateOptions {
 	cmd.MarkFlagsMutuallyExclusive("template", "image")
 	flags.Uint32Var(&opts.CPUCount, "cpus", 0, "CPU limit (default the template's)")
 	flags.Uint32Var(&opts.MemoryMB, "memory-mb", 0, "memory limit (default the template's)")
+	flags.Uint32Var(&opts.GPUs, "gpus", 0, "whole GPUs; with any, it cannot be paused, forked or saved")
 	flags.VarP(envFlag(opts.Env), "env", "e", envUsage)
 	flags.VarP(pairsFlag(opts.Metadata), "metadata", "m", "a label (repeatable)")
 	flags.Var((*mountsFlag)(&opts.Volumes), "volume", "mount a volume (repeatable)")

@@ -49,6 +49,7 @@ const (
 	runtimeFix     = "use a host with working KVM, and a directory that is mounted without nodev and noexec; " +
 		"or use --runtime gvisor"
 	guestKernelFix = "run `skerry setup --rebuild`, or install a bundle that this release has made"
+	gpusFix        = "do as that says, or leave --gpus out; sandboxes without GPUs run either way"
 	sandboxFix     = "lift any security profile that denies this process seccomp, ptrace or mount"
 )
 
@@ -71,6 +72,7 @@ func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir strin
 		{name: "runtime", run: trial.choose, fix: runtimeFix, dependent: true},
 		{name: "guest kernel", run: trial.guestKernel, fix: guestKernelFix, dependent: true},
 		{name: "sandbox", run: trial.sandbox, fix: sandboxFix, dependent: true},
+		{name: "GPUs", run: trial.gpus, fix: gpusFix, dependent: true},
 		{name: "isolates", run: isolatesImage, fix: installFix}, // a node starts without it
 	}
 	return run(ctx, lib, slices.Concat(quickChecks, slowChecks))

@@ -5,10 +5,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"skerry.dev/skerry/node/gpu"
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/runtime/firecracker"
@@ -116,4 +119,17 @@ func (t *trial) sandbox(ctx context.Context, _ assets.Dir) (_ string, err error)
 	defer func() { err = errors.Join(err, lab.Close()) }()
 	took, err := lab.ColdStart(ctx)
 	return fmt.Sprintf("booted and ran Python in %d ms", took.Milliseconds()), err
+}
+
+func (t *trial) gpus(ctx context.Context, _ assets.Dir) (string, error) {
+	set := gpu.NewSet(gpu.Config{Selection: t.cfg.GPUs, Runtime: t.choice.Runtime, Logger: slog.New(slog.DiscardHandler)})
+	set.Survey(ctx)
+	switch found := set.Status(); {
+	case found == nil:
+		return "off; --gpus turns them on", nil
+	case found.Problem != "":
+		return "", errors.New(found.Problem)
+	default:
+		return fmt.Sprintf("%d of %s, with driver %s", found.Total, strings.Join(found.Models, " and "), found.Driver), nil
+	}
 }

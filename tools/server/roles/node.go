@@ -34,9 +34,16 @@ func AddRuntimeFlags(flags *pflag.FlagSet, cfg *runtimes.Config) {
 	flags.DurationVar(&cfg.ProbeTimeout, "probe-timeout", cfg.ProbeTimeout, "how long a probe microVM may take to boot")
 }
 
+// AddGPUsFlag adds --gpus. It follows AddRuntimeFlags.
+func AddGPUsFlag(flags *pflag.FlagSet, cfg *runtimes.Config) {
+	flags.Var(&cfg.GPUs, "gpus",
+		"the NVIDIA GPUs that sandboxes may ask for: all, or indexes or UUIDs; this exposes the host's driver to them")
+}
+
 // AddFlags adds those that mean the same to node, to serve and to dev.
 func (cfg *Node) AddFlags(flags *pflag.FlagSet) {
 	AddRuntimeFlags(flags, &cfg.Runtime)
+	AddGPUsFlag(flags, &cfg.Runtime)
 	egressFlags(flags, &cfg.Egress, &cfg.egress)
 	flags.Int64Var(&cfg.MemoryMB, "node-memory-mb", 0, "memory that a node may count on, if less than its host's")
 	flags.Int64Var(&cfg.ReserveMB, "reserve-mb", node.DefaultReserveMB,

@@ -5,10 +5,12 @@ package runtimes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
 
+	"skerry.dev/skerry/node/gpu"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/firecracker"
 	"skerry.dev/skerry/node/runtime/gvisor"
@@ -32,6 +34,8 @@ type Config struct {
 	// Kernel, if not empty, replaces the stock one. Its drivers are built in.
 	Kernel       string
 	ProbeTimeout time.Duration
+	// GPUs, if any are selected, make Auto choose gVisor.
+	GPUs gpu.Selection
 	// Fresh probes again, even if the answer is remembered.
 	Fresh bool
 }
@@ -51,6 +55,9 @@ func Defaults() Config {
 func (c Config) Check() error {
 	if c.Name != Auto && c.Name != nodepb.Firecracker && c.Name != nodepb.GVisor {
 		return fmt.Errorf("--runtime must be %s, %s or %s, not %.80q", Auto, nodepb.Firecracker, nodepb.GVisor, c.Name)
+	}
+	if c.GPUs.IsOn() && c.Name == nodepb.Firecracker {
+		return errors.New("--gpus cannot go with --runtime firecracker, since a microVM has no GPUs; use --runtime gvisor")
 	}
 	if c.ProbeTimeout <= 0 {
 		return fmt.Errorf("--probe-timeout must be positive, not %s", c.ProbeTimeout)
@@ -74,7 +81,9 @@ func Choose(ctx context.Context, lib assets.Dir, cfg Config, dir string) (Choice
 		return Choice{}, err
 	}
 	reason := "--runtime asks for it"
-	if cfg.Name != nodepb.GVisor {
+	if cfg.GPUs.IsOn() {
+		reason = "--gpus needs it"
+	} else if cfg.Name != nodepb.GVisor {
 		choice, err := tryFirecracker(ctx, lib, cfg, dir)
 		switch {
 		case err == nil:
@@ -87,7 +96,8 @@ func Choose(ctx context.Context, lib assets.Dir, cfg Config, dir string) (Choice
 		reason = "microVMs do not work on this host: " + err.Error()
 	}
 	runtime, err := gvisor.New(lib.GVisor())
-	return Choice{instance.Kit{Runtime: runtime, RootImage: lib.RootImage(), GuestImage: lib.GuestImage()}, reason}, err
+	kit := instance.Kit{Runtime: runtime, RootImage: lib.RootImage(), GuestImage: lib.GuestImage(), GPUs: cfg.GPUs}
+	return Choice{kit, reason}, err
 }
 
 func tryFirecracker(ctx context.Context, lib assets.Dir, cfg Config, dir string) (Choice, error) {

@@ -22,6 +22,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "doctor", Short: "Check that this host can run sandboxes"}
 	var runtime runtimes.Config
 	roles.AddRuntimeFlags(cmd.Flags(), &runtime)
+	roles.AddGPUsFlag(cmd.Flags(), &runtime)
 	run := func(ctx context.Context, _ []string) (result, error) {
 		if err := runtime.Check(); err != nil {
 			return result{}, err

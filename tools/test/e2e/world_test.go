@@ -85,8 +85,9 @@ type world struct {
 }
 
 type deployment struct {
-	release string // the skerry command of another release; empty for this one
-	extras  string // the extra images that its nodes use
+	release string          // the skerry command of another release; empty for this one
+	extras  string          // the extra images that its nodes use
+	wrap    func(*exec.Cmd) // if not nil, changes the command that starts it
 	dir     string
 	args    []string
 	cmd     *exec.Cmd // nil while stopped
@@ -162,6 +163,9 @@ func (w world) start() {
 	cmd := exec.Command(w.program(), w.args...)
 	if w.extras != "" {
 		cmd.Env = append(os.Environ(), assets.ExtrasVariable+"="+w.extras)
+	}
+	if w.wrap != nil {
+		w.wrap(cmd)
 	}
 	done := make(chan error, 1)
 	cmd.Stdout, cmd.Stderr = &output, &output

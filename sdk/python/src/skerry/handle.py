@@ -63,6 +63,7 @@ class Handle(ABC, Generic[Official]):
         regions: Iterable[str] | None = None,
         durable: str | None = None,
         timeline: bool = False,
+        gpus: int = 0,
         language: str | None = None,
         timeout: int | None = None,
         envs: Mapping[str, str] | None = None,
@@ -84,6 +85,7 @@ class Handle(ABC, Generic[Official]):
         regions: the only regions where it and its data may be.
         durable: the time between checkpoints, such as "10s". It then outlives its region.
         timeline: whether each cell, command and file write is a step to rewind to.
+        gpus: how many whole GPUs it has. With any, it cannot be paused, forked or saved.
         language: that of its cells, unless one names its own.
         timeout: its life in seconds. With none, it lives for as long as this program has it.
         volumes: the name of the volume to mount at each path.
@@ -101,6 +103,7 @@ class Handle(ABC, Generic[Official]):
                 name=name,
                 durable=durable,
                 timeline="on" if timeline else None,
+                gpus=str(gpus) if gpus else None,
                 image=image,
                 cpuCount=cpu_count,
                 memoryMB=memory_mb,
