@@ -82,6 +82,11 @@ func (r *Runtime) Files(dir string) (map[string][]string, error) {
 
 // Boot implements machine.Runtime.
 func (r *Runtime) Boot(ctx context.Context, spec machine.Spec) (machine.Machine, error) {
+	const maxCPUs = 32 // Firecracker's own limit
+	if spec.CPUs > maxCPUs {
+		return nil, fmt.Errorf("a microVM has at most %d CPUs, not %d; ask for fewer, or use a node that runs gVisor",
+			maxCPUs, spec.CPUs)
+	}
 	shared, err := imageFiles(spec.RootImage)
 	if err != nil {
 		return nil, err

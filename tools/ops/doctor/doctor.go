@@ -50,6 +50,7 @@ const (
 		"or use --runtime gvisor"
 	guestKernelFix = "run `skerry setup --rebuild`, or install a bundle that this release has made"
 	gpusFix        = "do as that says, or leave --gpus out; sandboxes without GPUs run either way"
+	pageSizeFix    = "boot a kernel that has pages of 4 KiB"
 	sandboxFix     = "lift any security profile that denies this process seccomp, ptrace or mount"
 )
 
@@ -71,6 +72,8 @@ func Examine(ctx context.Context, lib assets.Dir, cfg runtimes.Config, dir strin
 		{name: "Firecracker", run: trial.binaries, fix: firecrackerFix},
 		{name: "runtime", run: trial.choose, fix: runtimeFix, dependent: true},
 		{name: "guest kernel", run: trial.guestKernel, fix: guestKernelFix, dependent: true},
+		{name: "page size", run: trial.pageSize, fix: pageSizeFix, dependent: true},
+		{name: "kernel settings", run: trial.settings, dependent: true},
 		{name: "sandbox", run: trial.sandbox, fix: sandboxFix, dependent: true},
 		{name: "GPUs", run: trial.gpus, fix: gpusFix, dependent: true},
 		{name: "isolates", run: isolatesImage, fix: installFix}, // a node starts without it
