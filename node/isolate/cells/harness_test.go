@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -186,10 +187,14 @@ func (t *fakeTurn) writeFile(path string) *fakeTurn {
 // store makes text the whole state.
 func (t *fakeTurn) store(text string) *fakeTurn {
 	t.end.StateBytes = int64(len(text))
-	for at := 0; at < len(text); at += isolatepb.PageBytes {
-		page := make([]byte, isolatepb.PageBytes)
-		copy(page, text[at:])
-		check(t.f.T, t.WritePages(&isolatepb.Pages{Numbers: []uint32{uint32(at / isolatepb.PageBytes)}, Data: page}))
+	var number uint32
+	for part := range slices.Chunk([]byte(text), isolatepb.MaxPages*isolatepb.PageBytes) {
+		pages := &isolatepb.Pages{Data: append(part, make([]byte, -len(part)&(isolatepb.PageBytes-1))...)}
+		for range len(pages.Data) / isolatepb.PageBytes {
+			pages.Numbers = append(pages.Numbers, number)
+			number++
+		}
+		check(t.f.T, t.WritePages(pages))
 	}
 	return t
 }

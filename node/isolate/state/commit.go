@@ -61,10 +61,13 @@ func (s *State) Commit(changes ...Change) error {
 	file, err := s.openForAppend()
 	if err == nil {
 		s.addSources(record, changes) // only now, since a new layer moves extents
-		err = s.append(file, record, changes)
+		err = s.append(file, record, writeRuns(changes))
 	}
 	if err != nil {
 		return fmt.Errorf("writing the sandbox's state to its node's disk: %w", withoutPath(err))
+	}
+	for _, c := range changes {
+		s.defragment(c.key)
 	}
 	if s.needsCompaction() {
 		s.compact()
@@ -109,10 +112,8 @@ func (s *State) addSources(record *isolatestatepb.Record, changes []Change) {
 	}
 }
 
-// append closes the file.
-func (s *State) append(file *os.File, record *isolatestatepb.Record, changes []Change) error {
-	defer file.Close() // a local disk reports its errors at the write
-	headerBytes, err := writeRecord(file, record, func(w io.Writer) error {
+func writeRuns(changes []Change) func(io.Writer) error {
+	return func(w io.Writer) error {
 		for _, c := range changes {
 			for _, run := range c.runs {
 				if _, err := w.Write(run.Data); err != nil {
@@ -121,7 +122,13 @@ func (s *State) append(file *os.File, record *isolatestatepb.Record, changes []C
 			}
 		}
 		return nil
-	})
+	}
+}
+
+// append closes the file.
+func (s *State) append(file *os.File, record *isolatestatepb.Record, writeData func(io.Writer) error) error {
+	defer file.Close() // a local disk reports its errors at the write
+	headerBytes, err := writeRecord(file, record, writeData)
 	l := s.newest()
 	if err != nil {
 		// Part of a record counts as none, as long as nothing comes after it.

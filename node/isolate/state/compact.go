@@ -45,7 +45,7 @@ func (s *State) startLayer() (*os.File, error) {
 		return nil, err
 	}
 	record, moved := s.indexRecord("", kept)
-	headerBytes, err := s.writeIndex(file, record, moved)
+	headerBytes, err := writeRecord(file, record, s.copyOf(moved))
 	if err != nil {
 		file.Close()
 		_ = os.Remove(l.path(s.dir)) // or Open does
@@ -105,20 +105,19 @@ func (s *State) indexRecord(prefix string, kept []layer) (record *isolatestatepb
 	return record, moved
 }
 
-// writeIndex writes what indexRecord has returned.
-func (s *State) writeIndex(file *os.File, record *isolatestatepb.Record, moved []extent) (headerBytes int64, _ error) {
-	sources := layerFiles{}
-	defer sources.close()
-	if err := sources.open(s.dir, s.layers, moved); err != nil {
-		return 0, err
-	}
-	// Hiding the file's ReadFrom keeps io.CopyN on the record's buffer, with no write for each extent.
-	return writeRecord(struct{ io.Writer }{file}, record, func(w io.Writer) error {
+// copyOf returns a function that writes the contents of some extents, one after the other.
+func (s *State) copyOf(moved []extent) func(io.Writer) error {
+	return func(w io.Writer) error {
+		sources := layerFiles{}
+		defer sources.close()
+		if err := sources.open(s.dir, s.layers, moved); err != nil {
+			return err
+		}
 		for _, x := range moved {
 			if _, err := io.CopyN(w, io.NewSectionReader(sources[x.layer], x.position, x.length), x.length); err != nil {
 				return err
 			}
 		}
 		return nil
-	})
+	}
 }

@@ -96,7 +96,8 @@ func writeRecord(file io.Writer, record *isolatestatepb.Record, writeData func(i
 
 	w := writeBuffers.Get().(*bufio.Writer)
 	defer writeBuffers.Put(w)
-	w.Reset(file)
+	// Hiding the file's ReadFrom keeps copies in the buffer, with no write for each extent.
+	w.Reset(struct{ io.Writer }{file})
 	_, _ = w.Write(header) // Flush returns its error
 	if err := writeData(w); err != nil {
 		return 0, err

@@ -111,7 +111,7 @@ func (s *State) SaveOnly(snapshot, prefix string) error {
 		return err
 	}
 	record, moved := s.indexRecord(prefix, nil)
-	_, err = s.writeIndex(file, record, moved)
+	_, err = writeRecord(file, record, s.copyOf(moved))
 	return errors.Join(err, file.Close())
 }
 

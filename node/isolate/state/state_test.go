@@ -184,6 +184,33 @@ func TestASnapshotAddsOnlyWhatHasChanged(t *testing.T) {
 	}
 }
 
+func TestScatteredWritesKeepTheIndexSmall(t *testing.T) {
+	const size, quiet = 8 << 20, 6 << 20
+	r := rand.New(rand.NewPCG(3, 4))
+	s := New(t.TempDir())
+	want := model{}
+	commit := func(c Change) {
+		check(t, s.Commit(c))
+		want.apply(c)
+	}
+	commit(Patch("heap", size, Run{0, bytes.Repeat([]byte{1}, quiet+100)}, Run{quiet + 200, make([]byte, 1<<20)}))
+	check(t, s.Save(t.TempDir()))
+	for turn := range 10 {
+		var runs []Run
+		for at := quiet + r.Int64N(999); at < size-99; at += 99 + r.Int64N(999) {
+			runs = append(runs, Run{at, bytes.Repeat([]byte{byte(turn)}, 99)})
+		}
+		runs = slices.DeleteFunc(runs, func(run Run) bool { return run.Offset > quiet+1<<20 && run.Offset%50 > 0 })
+		commit(Patch("heap", size, runs...))
+		if e, _ := s.index.get("heap"); countSeams(e.extents) > maxSeams(size) || e.extents[0].layer != 1 {
+			t.Fatalf("it has %d extents, and its unchanged part is in layer %d", len(e.extents), e.extents[0].layer)
+		}
+	}
+	s, err := Open(s.dir)
+	check(t, err)
+	want.mustMatch(t, s)
+}
+
 func TestPatchFromKeepsWhatIsUnderTheHoles(t *testing.T) {
 	s := New(t.TempDir())
 	check(t, s.Commit(Put("a", []byte("abcdef")), Patch("b", 9, Run{1, []byte("X")}, Run{4, []byte("YYYYY")})))
@@ -251,7 +278,7 @@ func TestFixture(t *testing.T) {
 
 		later, file, err := createLayer(dir, 9)
 		check(t, err)
-		_, err = s.writeIndex(file, &isolatestatepb.Record{Format: storedtest.Later}, nil)
+		_, err = writeRecord(file, &isolatestatepb.Record{Format: storedtest.Later}, writeRuns(nil))
 		check(t, errors.Join(err, file.Close()))
 		storedtest.Refused(t, dir, later.name, func() error {
 			_, err := Open(dir)
