@@ -25,6 +25,8 @@ func TestIsolatesThroughFailures(t *testing.T) {
 	w.run("no worker serves two tenants", testWorkersOfTenants)
 	w.run("killed workers", testKilledWorkers)
 	w.run("a killed agent", testIsolatesAreAdopted)
+	w.run("a killed agent, while a tool waits", testKilledAgentWhileAToolWaits)
+	w.run("the neighbours of a stuck cell", testNeighboursOfAStuckCell)
 	w.run("a pause during a cell", testPauseDuringAnIsolatesCell)
 	w.run("a reboot", testIsolatesThroughAReboot)
 	w.run("a loss of power", testIsolatesThroughALossOfPower)

@@ -63,6 +63,8 @@ func (w world) runWithEachIsolate(name string, test func(world, string)) {
 func testIsolates(w world) {
 	w = w.asTenant("isolated")
 	w.runWithEachIsolate("copies", testCopiesOfAnIsolate)
+	w.runWithEachIsolate("limits", testLimitsOfAnIsolate)
+	w.runWithEachIsolate("tools", testToolsOfAnIsolate)
 	w.runWithEachIsolate("a timeline", testTimelineOfAnIsolate)
 	w.run("refusals", testWhatAnIsolateLacks)
 	w.run("names, sizes and quotas", testOptionsOfAnIsolate)
