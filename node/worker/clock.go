@@ -32,9 +32,6 @@ func (c *clock) Check() isolatepb.Stop {
 	return isolatepb.Stop(c.reason.Load())
 }
 
-// Remaining implements engine.Host.
-func (c *clock) Remaining() time.Duration { return max(0, c.limit-c.ran()) }
-
 // pause stops the clock while wait runs, and returns for how long.
 func (c *clock) pause(wait func()) time.Duration {
 	began := time.Now()

@@ -4,11 +4,7 @@
 // those that have changed, and decides which contexts stay loaded.
 package engine
 
-import (
-	"time"
-
-	"skerry.dev/skerry/proto/isolatepb"
-)
+import "skerry.dev/skerry/proto/isolatepb"
 
 // An Engine runs the code of one language. Its methods are safe for concurrent use.
 type Engine interface {
@@ -49,8 +45,6 @@ type Host interface {
 	// Check says whether the engine has to stop, and why. An engine that runs in this process calls it every
 	// millisecond or so, and one that waits for a process less often. It is cheap.
 	Check() isolatepb.Stop
-	// Remaining is for how much longer the turn may run.
-	Remaining() time.Duration
 }
 
 // A Crash is an error of a Slot, in the words that its user should see.

@@ -3,7 +3,6 @@ package enginetest
 import (
 	"context"
 	"errors"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -48,12 +47,4 @@ func (h *Host) Check() isolatepb.Stop {
 	default:
 		return isolatepb.Stop_STOP_INTERRUPTED
 	}
-}
-
-// Remaining implements engine.Host.
-func (h *Host) Remaining() time.Duration {
-	if deadline, ok := h.ctx.Deadline(); ok {
-		return max(0, time.Until(deadline))
-	}
-	return time.Hour
 }
