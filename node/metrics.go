@@ -15,7 +15,7 @@ func (a *agent) measure(s telemetry.Scrape) {
 	s.Gauge("skerry_node_memory_bytes", "What sandboxes may use in all.", float64(r.MemoryMb*megabyte))
 	s.Gauge("skerry_node_memory_free_bytes", "What is left of that. The pool and the frozen count as free.",
 		float64(r.FreeMemoryMb*megabyte))
-	s.Gauge("skerry_node_cpus", "The host's CPUs.", float64(r.CpuMillis)/1000)
+	s.Gauge("skerry_node_cpus", "The host's CPUs, or its cgroup's quota.", float64(r.CpuMillis)/1000)
 	s.Gauge("skerry_node_cpus_free", "How many of them were idle in the last second.", float64(r.FreeCpuMillis)/1000)
 	s.Flag("skerry_node_admitted", "Whether the node has joined its region's store, without which it gets no sandboxes.",
 		r.StoreId != "")

@@ -71,7 +71,7 @@ func (a *agent) report() *nodepb.Report {
 		Gpus:         table.GPUs,
 
 		MemoryMb:      host.MemoryMB,
-		CpuMillis:     int64(runtime.NumCPU()) * 1000,
+		CpuMillis:     host.CPUMillis,
 		FreeCpuMillis: host.FreeCPUMillis,
 		DiskMb:        host.Disk.Size >> 20,
 		FreeDiskMb:    host.Disk.Free >> 20,

@@ -3,6 +3,7 @@ package capacity
 import (
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/prometheus/procfs"
 )
@@ -10,6 +11,18 @@ import (
 // A cpuMeter measures the host's CPUs between two readings.
 type cpuMeter struct {
 	idle, total float64 // CPU seconds at the last reading
+
+	// machines is the CPU time that they had used at readAt.
+	machines time.Duration
+	readAt   time.Time
+}
+
+// within returns the node's CPUs in thousandths, and how many of them are free. Those are the
+// host's, unless a cgroup's quota is less. used is all the CPU time that machines have had.
+func (m *cpuMeter) within(quota, hostFree int64, used time.Duration, now time.Time) (all, free int64) {
+	busy := int64(1000 * (used - m.machines).Seconds() / max(now.Sub(m.readAt), time.Millisecond).Seconds())
+	m.machines, m.readAt = used, now
+	return min(quota, int64(runtime.NumCPU())*1000), max(0, min(hostFree, quota-max(0, busy)))
 }
 
 // freeMillis returns how many thousandths of a CPU have been idle since the last call.

@@ -47,6 +47,7 @@ type Reading struct {
 	IsShort bool
 	// MemoryMB is what sandboxes could have if the host ran nothing else.
 	MemoryMB      int64
+	CPUMillis     int64
 	FreeCPUMillis int64
 	AgentPeakMB   int64
 	Disk          diskspace.Disk
@@ -135,7 +136,9 @@ func (m *Monitor) sample(ctx context.Context) error {
 		c.StoreEgressLog(m.cfg.Logger) // this is the one loop that visits each copy every second
 	}
 	use.totalMB, use.endingMB = m.cfg.Host.MachinesMB()
-	freeCPUMillis, cpuErr := m.cpu.freeMillis()
+	hostFreeMillis, cpuErr := m.cpu.freeMillis()
+	quotaMillis, cpuTime := m.cfg.Host.CPU()
+	cpuMillis, freeCPUMillis := m.cpu.within(quotaMillis, hostFreeMillis, cpuTime, time.Now())
 	memory, memoryErr := m.cfg.Host.Memory().Read()
 	disk, _, diskErr := m.cfg.Host.Disk().Measure()
 	if err := errors.Join(cpuErr, memoryErr, diskErr); err != nil {
@@ -149,6 +152,7 @@ func (m *Monitor) sample(ctx context.Context) error {
 
 	reading := &Reading{
 		MemoryMB:      memory.TotalMB - memory.AdmitMB(),
+		CPUMillis:     cpuMillis,
 		FreeCPUMillis: freeCPUMillis,
 		AgentPeakMB:   agentPeakMB(),
 		Disk:          disk,

@@ -93,7 +93,7 @@ func TestHostFixtures(t *testing.T) {
 
 		storedtest.Edit(t, filepath.Join(dir, hostFile), storedtest.LaterMessage)
 		storedtest.Edit(t, filepath.Join(dir, manifestFile), storedtest.LaterMessage)
-		storedtest.Refused(t, dir, hostFile, func() error { _, err := findGroup(dir); return err })
+		storedtest.Refused(t, dir, hostFile, func() error { _, _, err := findGroups(dir); return err })
 		storedtest.Refused(t, dir, manifestFile, func() error { _, err := readSnapshot(dir); return err })
 	})
 }

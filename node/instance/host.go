@@ -7,19 +7,14 @@ package instance
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/egress"
 	"skerry.dev/skerry/node/gpu"
@@ -111,20 +106,10 @@ func Open(cfg Config) (_ *Host, err error) {
 	if h.kept, err = kept.Open(cfg.Dir, cfg.Runtime, cfg.RootImage, cfg.GuestImage, cfg.ExtraImages); err != nil {
 		return nil, err
 	}
-	if h.group, err = findGroup(cfg.Dir); err != nil {
+	if h.group, err = openGroup(cfg.Dir); err != nil {
 		return nil, err
 	}
 	h.resources.open(cfg.Dir, h.group)
-	dirs := h.group.Dirs()
-	err = stored.Write(h.path(hostFile), &nodepb.Host{
-		Format: nodepb.Format, CpuCgroup: dirs.CPU, MemoryCgroup: dirs.Memory, PidsCgroup: dirs.PIDs,
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := h.group.CreateParent(); err != nil {
-		return nil, err
-	}
 	if h.hub, err = network.OpenHub(h.path(hubFile)); err != nil {
 		return nil, err
 	}
@@ -136,39 +121,6 @@ func Open(cfg Config) (_ *Host, err error) {
 
 // Egress returns the instances' way out.
 func (h *Host) Egress() *egress.Proxy { return h.egress }
-
-// findGroup returns the cgroup that the host in dir has, or should have.
-func findGroup(dir string) (*cgroup.Group, error) {
-	saved := &nodepb.Host{}
-	err := stored.Read(filepath.Join(dir, hostFile), saved, nodepb.Format)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	// The name is checked, so that a copy of a directory cannot act on the original's sandboxes.
-	name, err := groupName(dir)
-	if err != nil {
-		return nil, err
-	}
-	group, ok := cgroup.Reopen(cgroup.Dirs{CPU: saved.CpuCgroup, Memory: saved.MemoryCgroup, PIDs: saved.PidsCgroup})
-	if ok && strings.HasPrefix(name, filepath.Base(saved.PidsCgroup)) { // one that is named by the path alone will do
-		return group, nil
-	}
-	return cgroup.Find(name)
-}
-
-// GroupPrefix starts the name of the cgroup that holds a host's machines.
-const GroupPrefix = "skerry-"
-
-// groupName goes by more than the path, which the nodes in a machine's containers may share.
-func groupName(dir string) (string, error) {
-	real, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return "", err
-	}
-	var stat unix.Stat_t
-	err = unix.Stat(real, &stat)
-	return fmt.Sprintf("%s%.6x-%x-%x", GroupPrefix, sha256.Sum256([]byte(real)), stat.Dev, stat.Ino), err
-}
 
 func (h *Host) path(names ...string) string {
 	return filepath.Join(append([]string{h.cfg.Dir}, names...)...)
@@ -185,6 +137,12 @@ func (h *Host) Fence(remaining map[netip.Addr]time.Duration) error { return h.hu
 
 // Memory returns the meter of the host's memory.
 func (h *Host) Memory() *hostmem.Meter { return h.resources.memory }
+
+// CPU returns how many thousandths of a CPU the machines may use together, or math.MaxInt64
+// if no cgroup limits that, and the time that they have used.
+func (h *Host) CPU() (quotaMillis int64, used time.Duration) {
+	return h.group.CPUQuota(), h.group.CPUTime()
+}
 
 // Disk returns the ledger of the filesystem under the host's directory.
 func (h *Host) Disk() *diskspace.Ledger { return h.resources.disk }
@@ -232,7 +190,7 @@ func Purge(ctx context.Context, dir string) error {
 		return err
 	}
 	defer lock.Close()
-	group, err := findGroup(dir)
+	group, _, err := findGroups(dir)
 	if err != nil {
 		return err
 	}

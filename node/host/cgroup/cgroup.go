@@ -27,6 +27,8 @@ const cpuPeriod = 100_000
 type Group struct {
 	v2                bool
 	cpu, memory, pids string
+	// caller is this process's own cgroup. Only a top-level group under v2 has it.
+	caller string
 }
 
 // Limits are the ceilings of a group.
@@ -46,7 +48,12 @@ func (g *Group) Version() int {
 
 // Child names a group inside g, which may or may not exist.
 func (g *Group) Child(name string) *Group {
-	return &Group{g.v2, filepath.Join(g.cpu, name), filepath.Join(g.memory, name), filepath.Join(g.pids, name)}
+	return &Group{
+		v2:     g.v2,
+		cpu:    filepath.Join(g.cpu, name),
+		memory: filepath.Join(g.memory, name),
+		pids:   filepath.Join(g.pids, name),
+	}
 }
 
 // Children returns the names of the groups inside g.
@@ -160,11 +167,14 @@ func (g *Group) start(cmd *exec.Cmd, prepare func() error) error {
 
 // PIDs returns the processes in the group, other than this one.
 func (g *Group) PIDs() []int {
-	text, _ := os.ReadFile(filepath.Join(g.pids, "cgroup.procs")) // a missing group has none
-	var pids []int
-	for field := range strings.FieldsSeq(string(text)) {
-		// Under v1 we are listed while the thread that Start used is ending.
-		if pid, err := strconv.Atoi(field); err == nil && pid != os.Getpid() && pid > 0 {
+	// Under v1 we are listed while the thread that Start used is ending.
+	return slices.DeleteFunc(g.members(), func(pid int) bool { return pid == os.Getpid() })
+}
+
+// members leaves out the processes of other PID namespaces. A missing group has none.
+func (g *Group) members() (pids []int) {
+	for field := range strings.FieldsSeq(readText(g.pids, "cgroup.procs")) {
+		if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
 			pids = append(pids, pid)
 		}
 	}
@@ -172,10 +182,20 @@ func (g *Group) PIDs() []int {
 }
 
 // Destroy kills every process in the group and its children, and removes them
-// all. It does nothing if the group does not exist.
+// all, and the group's scope if it has one. It does nothing if the group does not exist.
 func (g *Group) Destroy(ctx context.Context) error {
+	if err := g.remove(ctx); err != nil {
+		return err
+	}
+	if unit, ok := g.scope(); ok && g.hasParent() {
+		return stopScope(ctx, unit)
+	}
+	return nil
+}
+
+func (g *Group) remove(ctx context.Context) error {
 	for _, name := range g.Children() {
-		if err := g.Child(name).Destroy(ctx); err != nil {
+		if err := g.Child(name).remove(ctx); err != nil {
 			return err
 		}
 	}

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
 )
 
 // Memory is what a group uses and cannot be reclaimed, in bytes.
@@ -16,18 +13,22 @@ type Memory struct {
 	Private int64
 	// Shared is in memfds and tmpfs files.
 	Shared int64
+	// Unwritten is page cache that has yet to reach the disk.
+	Unwritten int64
 }
 
 // Memory returns what the group and its children use.
 func (g *Group) Memory() (Memory, error) {
 	stat, err := readCounters(g.memory, "memory.stat")
 	if g.v2 {
-		return Memory{Private: stat["anon"], Shared: stat["shmem"]}, err
+		unwritten := stat["file_dirty"] + stat["file_writeback"]
+		return Memory{Private: stat["anon"], Shared: stat["shmem"], Unwritten: unwritten}, err
 	}
-	return Memory{Private: stat["total_rss"], Shared: stat["total_shmem"]}, err
+	unwritten := stat["total_dirty"] + stat["total_writeback"]
+	return Memory{Private: stat["total_rss"], Shared: stat["total_shmem"], Unwritten: unwritten}, err
 }
 
-// MemoryBytes returns the sum of Memory.
+// MemoryBytes returns the sum of Private and Shared.
 func (g *Group) MemoryBytes() (int64, error) {
 	used, err := g.Memory()
 	return used.Private + used.Shared, err
@@ -45,8 +46,7 @@ func (g *Group) memoryLimitFile() string {
 
 // MemoryLimit returns the group's own limit, if it has one.
 func (g *Group) MemoryLimit() (limit int64, ok bool) {
-	text, _ := os.ReadFile(filepath.Join(g.memory, g.memoryLimitFile())) // a root has none
-	limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	limit, err := strconv.ParseInt(readText(g.memory, g.memoryLimitFile()), 10, 64) // a root has none
 	return limit, err == nil && limit < noLimit
 }
 
@@ -68,32 +68,6 @@ func (g *Group) SetMemoryLimit(bytes int64) error {
 		}
 	}
 	return nil
-}
-
-// Outside returns the lowest memory limit on the group's ancestors, and the least that is
-// unused of any of them. Both are math.MaxInt64 if there is no limit.
-func (g *Group) Outside() (limit, unused int64) {
-	limit, unused = math.MaxInt64, math.MaxInt64
-	for dir := filepath.Dir(g.memory); dir != "/"; dir = filepath.Dir(dir) {
-		ancestor := &Group{v2: g.v2, memory: dir}
-		own, ok := ancestor.MemoryLimit()
-		if !ok {
-			continue
-		}
-		used, _ := ancestor.MemoryBytes() // its limit counts even so
-		limit = min(limit, own)
-		unused = min(unused, own-used)
-	}
-	if g.v2 {
-		return limit, unused
-	}
-	// In a container, v1 hides the ancestors but shows their limit.
-	stat, _ := readCounters(filepath.Dir(g.memory), "memory.stat")
-	if inherited := stat["hierarchical_memory_limit"]; inherited > 0 && inherited < min(limit, noLimit) {
-		limit = inherited
-		unused = min(unused, inherited-stat["total_rss"]-stat["total_shmem"])
-	}
-	return limit, unused
 }
 
 // OOMKilled reports whether the kernel has killed a process of the group for memory.
@@ -126,8 +100,7 @@ func (g *Group) OwnLimitReached() bool {
 		return events["oom"] > 0
 	}
 	// Under v1 the page cache counts too, so this may be wrongly true.
-	text, _ := os.ReadFile(filepath.Join(g.memory, "memory.max_usage_in_bytes"))
-	peak, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	peak, _ := strconv.ParseInt(readText(g.memory, "memory.max_usage_in_bytes"), 10, 64)
 	limit, _ := g.MemoryLimit()
 	return peak >= limit-limit/64
 }

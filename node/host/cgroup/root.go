@@ -2,33 +2,19 @@ package cgroup
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
-const enableControllers = "+cpu +memory +pids"
-
 // Find names the top-level group called name, without making it.
 //
-// Under v2 it is directly below the root, since a cgroup with processes, such
-// as ours, cannot have limited children. There it also survives a restart of
-// our service. Under v1 it is below our own cgroup, whose limits then apply.
+// Under v1 it is below our own cgroup. Under v2 it is there too if that cgroup is a container's, or
+// has been delegated to us. Otherwise it is in a scope of its own, which systemd delegates.
 func Find(name string) (*Group, error) {
-	self, err := procfs.Self()
-	if err != nil {
-		return nil, err
-	}
-	mounts, err := self.MountInfo()
-	if err != nil {
-		return nil, err
-	}
-	own, err := self.Cgroups()
+	mounts, own, err := readSelf()
 	if err != nil {
 		return nil, err
 	}
@@ -36,12 +22,25 @@ func Find(name string) (*Group, error) {
 	if cpu != "" && memory != "" && pids != "" {
 		return (&Group{cpu: cpu, memory: memory, pids: pids}).Child(name), nil
 	}
-	for _, mount := range mounts {
-		if dir := mount.MountPoint; mount.FSType == "cgroup2" && hasControllers(dir) {
-			return (&Group{v2: true, cpu: dir, memory: dir, pids: dir}).Child(name), nil
-		}
+	t, ok := findTree(mounts, own)
+	if !ok {
+		return nil, errors.New("no mounted cgroup hierarchy has the cpu, memory and pids controllers")
 	}
-	return nil, errors.New("no mounted cgroup hierarchy has the cpu, memory and pids controllers")
+	group := unified(t.home(name)).Child(name)
+	group.caller = t.own
+	return group, nil
+}
+
+func readSelf() (mounts []*procfs.MountInfo, own []procfs.Cgroup, err error) {
+	self, err := procfs.Self()
+	if err != nil {
+		return nil, nil, err
+	}
+	if mounts, err = self.MountInfo(); err != nil {
+		return nil, nil, err
+	}
+	own, err = self.Cgroups()
+	return mounts, own, err
 }
 
 func v1Dir(controller string, mounts []*procfs.MountInfo, own []procfs.Cgroup) string {
@@ -51,36 +50,55 @@ func v1Dir(controller string, mounts []*procfs.MountInfo, own []procfs.Cgroup) s
 	}
 	for _, mount := range mounts {
 		if _, ok := mount.SuperOptions[controller]; ok && mount.FSType == "cgroup" {
-			if rel, err := filepath.Rel(mount.Root, own[i].Path); err == nil && filepath.IsLocal(rel) {
-				return filepath.Join(mount.MountPoint, rel)
+			if dir, ok := dirIn(mount, own[i]); ok {
+				return dir
 			}
 		}
 	}
 	return ""
 }
 
-func hasControllers(dir string) bool {
-	text, _ := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))
-	have := strings.Fields(string(text))
-	return slices.Contains(have, "cpu") && slices.Contains(have, "memory") && slices.Contains(have, "pids")
+func findTree(mounts []*procfs.MountInfo, own []procfs.Cgroup) (tree, bool) {
+	i := slices.IndexFunc(own, func(c procfs.Cgroup) bool { return c.HierarchyID == 0 })
+	for _, mount := range mounts {
+		if i < 0 || mount.FSType != "cgroup2" || !hasControllers(mount.MountPoint) {
+			continue
+		}
+		dir, ok := dirIn(mount, own[i])
+		if !ok {
+			dir = mount.MountPoint
+		}
+		return tree{top: mount.MountPoint, own: dir, hasSystemd: hasSystemd(), isDelegated: isDelegated}, true
+	}
+	return tree{}, false
 }
 
-// CreateParent makes the group, without limits, as one that will have children.
+// dirIn returns a cgroup's directory, if the mount shows it.
+func dirIn(mount *procfs.MountInfo, c procfs.Cgroup) (string, bool) {
+	rel, err := filepath.Rel(mount.Root, c.Path)
+	return filepath.Join(mount.MountPoint, rel), err == nil && filepath.IsLocal(rel)
+}
+
+func unified(dir string) *Group { return &Group{v2: true, cpu: dir, memory: dir, pids: dir} }
+
+// CreateParent makes the group as one that will have children. Under v2 that may move the
+// processes of the cgroup above it, this one among them, into a leaf.
 func (g *Group) CreateParent() error {
-	if err := g.mkdir(); err != nil || !g.v2 {
+	if !g.v2 {
+		return g.mkdir()
+	}
+	if unit, ok := g.scope(); ok && !g.hasParent() {
+		if err := startScope(unit); err != nil {
+			return err
+		}
+	}
+	if err := enableControllers(filepath.Dir(g.cpu)); err != nil {
 		return err
 	}
-	for _, dir := range []string{filepath.Dir(g.cpu), g.cpu} {
-		err := write(dir, "cgroup.subtree_control", enableControllers)
-		if errors.Is(err, unix.EBUSY) {
-			return fmt.Errorf("cgroup %s has processes of its own, so it cannot have limited children; "+
-				"in a container, share the host's cgroup namespace", dir)
-		}
-		if err != nil {
-			return fmt.Errorf("enabling cgroup controllers: %w", err)
-		}
+	if err := g.mkdir(); err != nil {
+		return err
 	}
-	return nil
+	return errors.Join(enableControllers(g.cpu), g.takeQuota())
 }
 
 // Dirs are a group's directories.
@@ -100,5 +118,11 @@ func Reopen(dirs Dirs) (*Group, bool) {
 	if fs.Type != unix.CGROUP_SUPER_MAGIC && fs.Type != unix.CGROUP2_SUPER_MAGIC {
 		return nil, false
 	}
-	return &Group{fs.Type == unix.CGROUP2_SUPER_MAGIC, dirs.CPU, dirs.Memory, dirs.PIDs}, true
+	group := &Group{v2: fs.Type == unix.CGROUP2_SUPER_MAGIC, cpu: dirs.CPU, memory: dirs.Memory, pids: dirs.PIDs}
+	if group.v2 {
+		mounts, own, _ := readSelf() // without /proc there is no limit to be found
+		t, _ := findTree(mounts, own)
+		group.caller = t.own
+	}
+	return group, true
 }

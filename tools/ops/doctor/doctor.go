@@ -43,7 +43,7 @@ const (
 	setupFix = "run `skerry setup` as root, or with no internet `skerry setup --bundle FILE`; " +
 		"in a checkout, run `make build`"
 	cgroupsFix = "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; " +
-		"in a container, add --privileged --cgroupns=host"
+		"in a container, add --privileged; under systemd, put systemd-run on PATH"
 	networkFix     = "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"
 	firecrackerFix = "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"
 	runtimeFix     = "use a host with working KVM, and a directory that is mounted without nodev and noexec; " +

@@ -119,7 +119,9 @@ func checkUnits(w world, h *bareHost) {
 	units := w.TempDir()
 	w.exec("sh", "-ec", `cd "$0/usr/lib/systemd/system"
 		for unit in *; do sed "s#/usr/bin/skerry#$0&#" $unit >"$1/$unit"; done`, h.root, units)
-	w.equal(w.exec("sh", "-ec", `cd "$0"; ls; systemd-analyze verify ./* 2>&1 | grep skerry || true`, units),
+	// Before version 254 it warns of DelegateSubgroup, which the units can do without.
+	const verify = `cd "$0"; ls; systemd-analyze verify ./* 2>&1 | grep skerry | grep -v DelegateSubgroup || true`
+	w.equal(w.exec("sh", "-ec", verify, units),
 		"skerry-gateway.service\nskerry-node.service\nskerry-scheduler.service\nskerry-shutdown.service\nskerry.service\n")
 }
 
