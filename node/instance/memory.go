@@ -33,6 +33,15 @@ const (
 	maxSaveHeaps = 5
 	// saveWait is how long a save waits for that memory.
 	saveWait = 20 * time.Second
+
+	// What a machine writes is charged to it until it is on the disk, and cgroup v2 slows a writer
+	// to the disk's speed once that is 15% of the room below its limit. So for a snapshot the limit
+	// rises by this many times its size.
+	unwrittenShare = 8
+	// writeOutTime is how long a machine has that room afterwards. The kernel starts writing within 35 s.
+	writeOutTime = time.Minute
+	// Under littleUnwrittenMB needs no room of its own.
+	littleUnwrittenMB = 32
 )
 
 // A memoryAccount measures one machine's memory, and sets its limits.
@@ -56,6 +65,8 @@ type leeway struct {
 	lifted bool
 	inUse  bool  // that save or restore is under way
 	heapMB int64 // the kernel's before it began
+	// endedAt is when the last one ended.
+	endedAt time.Time
 }
 
 func memoryLimitMB(spec *directorypb.MachineSpec) int64 {
@@ -89,13 +100,15 @@ func (m *memoryAccount) heapMB() int64 {
 	return used.Private >> 20
 }
 
-// makeRoomToSave sees to it that a snapshot does not run the instance or its host out of
-// memory. Call done afterwards.
-func (m *memoryAccount) makeRoomToSave(ctx context.Context, host *hostmem.Meter) (done func(), err error) {
-	if m.ownMemory {
-		return func() {}, nil
+// makeRoomToSave sees to it that a snapshot of sizeMB does not run the instance or its host out of
+// memory, and does not wait for the disk. Call done afterwards.
+func (m *memoryAccount) makeRoomToSave(
+	ctx context.Context, host *hostmem.Meter, sizeMB int64,
+) (done func(), err error) {
+	var heapMB int64
+	if !m.ownMemory {
+		heapMB = m.heapMB()
 	}
-	heapMB := m.heapMB()
 	release := func() {}
 	if heapMB >= largeHeapMB {
 		ctx, cancel := context.WithTimeout(ctx, saveWait)
@@ -109,7 +122,7 @@ func (m *memoryAccount) makeRoomToSave(ctx context.Context, host *hostmem.Meter)
 			return nil, err
 		}
 	}
-	if err := m.lift(headroomMB+maxSaveHeaps*heapMB, heapMB); err != nil {
+	if err := m.lift(headroomMB+maxSaveHeaps*heapMB+unwrittenShare*sizeMB, heapMB); err != nil {
 		release()
 		return nil, err
 	}
@@ -148,11 +161,12 @@ func (m *memoryAccount) lift(extraMB, heapMB int64) error {
 
 // settle takes back what a save or a restore has used. No process is killed for what remains.
 func (m *memoryAccount) settle(ctx context.Context, heapBeforeMB int64) {
-	if m.heapMB() > heapBeforeMB+largeHeapMB/2 {
+	if !m.ownMemory && m.heapMB() > heapBeforeMB+largeHeapMB/2 {
 		m.shrink(ctx)
 	}
 	m.leeway.mu.Lock()
 	m.leeway.inUse = false
+	m.leeway.endedAt = time.Now()
 	m.leeway.mu.Unlock()
 	m.tighten(m.usedMB())
 }
@@ -175,11 +189,29 @@ func (m *memoryAccount) tighten(usedMB int64) (limitMB int64) {
 	}
 	l.graceMB = max(0, min(l.graceMB, usedMB+graceStepMB-m.limitMB))
 	limitMB = m.limitMB + l.graceMB
-	if l.lifted && usedMB <= limitMB {
-		err := m.group.SetMemoryLimit(m.hardLimitMB() << 20)
-		l.lifted = err != nil // tried again at the next call
+	if l.lifted && (m.ownMemory || usedMB <= limitMB) {
+		l.lifted = !m.lower(time.Since(l.endedAt) < writeOutTime) // tried again at the next call
 	}
 	return limitMB
+}
+
+// lower takes the cgroup's limit toward hardLimitMB, and reports whether it is there. It leaves room
+// for what is not yet on the disk: the kernel would wait for that, and then kill the machine.
+func (m *memoryAccount) lower(atFullSpeed bool) bool {
+	used, _ := m.group.Memory() // if it is gone, so is its limit
+	roomMB := used.Unwritten >> 20
+	if roomMB < littleUnwrittenMB {
+		return m.group.SetMemoryLimit(m.hardLimitMB()<<20) == nil
+	}
+	if atFullSpeed {
+		roomMB *= unwrittenShare
+	}
+	// Never upward, or a guest that keeps writing could raise its own limit.
+	limit := (m.hardLimitMB() + roomMB) << 20
+	if now, _ := m.group.MemoryLimit(); limit < now {
+		_ = m.group.SetMemoryLimit(limit) // the next call tries again
+	}
+	return false
 }
 
 // tolerate lets an instance keep memory that killing processes has not freed.

@@ -82,7 +82,7 @@ type save struct {
 
 // beginSave sets memory aside for a snapshot.
 func beginSave(ctx context.Context, in *Instance, dir string, opts SaveOptions) (*save, error) {
-	done, err := in.memory.makeRoomToSave(ctx, in.host.Memory())
+	done, err := in.memory.makeRoomToSave(ctx, in.host.Memory(), in.SnapshotBytes(opts.SnapshotOptions)>>20)
 	if err != nil {
 		return nil, err
 	}
