@@ -10,17 +10,11 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
 	"skerry.dev/skerry/node/runtime/firecracker"
-	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/guestpb"
 	"skerry.dev/skerry/tools/ops/shell"
 	"skerry.dev/skerry/tools/server/assets"
@@ -52,10 +46,8 @@ type Machine struct {
 	// Client reaches its guest daemon at shell.URL.
 	Client *http.Client
 
-	console    string
+	process    *Process
 	disconnect func()
-	kill       context.CancelFunc
-	done       chan struct{}
 }
 
 // Boot returns once the guest daemon answers.
@@ -79,34 +71,22 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 	}
 	port.Close() // for QEMU to take
 
-	m := &Machine{console: filepath.Join(cfg.Dir, "console"), done: make(chan struct{})}
-	args := []string{
-		// One CPU: with two, the emulated SVM is slower, and at times hangs.
-		"-machine", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off", "-smp", "1",
-		"-m", strconv.Itoa(cfg.MemoryMB), "-nodefaults", "-no-user-config",
-		"-no-reboot", "-display", "none", "-serial", "stdio",
+	args := append(Hardware(cfg.MemoryMB, port.Addr(), guestpb.Port),
 		"-kernel", filepath.Join(kernel, assets.KernelFile), "-initrd", initrd,
 		// Mitigations cost much under emulation, and this kernel guards nothing.
-		"-append", guestpb.InitArgs + guestpb.LayersArg(1+len(cfg.UpperLayers)) +
-			" reboot=t mitigations=off " + guestpb.AddressVariable + "=10.0.2.15/24",
-		// With restrict=on the guest can reach nothing, not even this host.
-		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s-10.0.2.15:%d", port.Addr(), guestpb.Port),
-		"-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci",
-	}
+		"-append", guestpb.InitArgs+guestpb.LayersArg(1+len(cfg.UpperLayers))+
+			" reboot=t mitigations=off "+guestpb.AddressVariable+"=10.0.2.15/24",
+	)
 	if cfg.LabQEMU != "" {
-		// The machine's clock counts a nanosecond for each instruction. So a timeout in it does not
-		// pass just because emulation is slow, or the host is busy.
-		args = append(args, "-icount", "shift=0")
+		args = append(args, InstructionClock...)
 	}
 	image := cmp.Or(cfg.Image, cfg.Lib.RootImage())
 	for i, path := range slices.Concat([]string{image, disk}, cfg.UpperLayers, cfg.Disks) {
-		options := fmt.Sprintf("if=none,id=disk%d,format=raw,cache=unsafe,file=%s", i, strings.ReplaceAll(path, ",", ",,"))
-		if i == 0 || slices.Contains(cfg.UpperLayers, path) {
-			options += ",readonly=on"
-		}
-		args = append(args, "-drive", options, "-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))
+		args = append(args, Disk(i, path, i == 0 || slices.Contains(cfg.UpperLayers, path))...)
 	}
-	if err := m.start(cmp.Or(cfg.LabQEMU, "qemu-system-x86_64"), args); err != nil {
+	m := &Machine{}
+	m.process, err = Start(cmp.Or(cfg.LabQEMU, "qemu-system-x86_64"), filepath.Join(cfg.Dir, "console"), args)
+	if err != nil {
 		return nil, err
 	}
 
@@ -114,7 +94,7 @@ func Boot(ctx context.Context, cfg Config) (*Machine, error) {
 	defer cancel()
 	go func() {
 		select {
-		case <-m.done:
+		case <-m.process.Done():
 			cancel()
 		case <-ctx.Done():
 		}
@@ -137,38 +117,13 @@ func write(path string, fill func(*os.File) error) error {
 	return errors.Join(fill(f), f.Close())
 }
 
-func (m *Machine) start(program string, args []string) error {
-	console, err := os.Create(m.console)
-	if err != nil {
-		return err
-	}
-	defer console.Close()
-	var life context.Context
-	life, m.kill = context.WithCancel(context.Background())
-	cmd := exec.CommandContext(life, program, args...)
-	cmd.Stdout, cmd.Stderr = console, console
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	started := make(chan error)
-	go func() {
-		defer close(m.done)
-		runtime.LockOSThread() // Pdeathsig follows the thread that forks
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			_ = cmd.Wait() // the console says why it ended
-		}
-	}()
-	return <-started
-}
-
 // Console returns the end of what the machine and QEMU printed.
-func (m *Machine) Console() string { return machine.Tail(m.console) }
+func (m *Machine) Console() string { return m.process.Console() }
 
 // Close ends the machine.
 func (m *Machine) Close() {
 	if m.disconnect != nil {
 		m.disconnect()
 	}
-	m.kill()
-	<-m.done
+	m.process.Kill()
 }
