@@ -47,7 +47,10 @@ type Pool struct {
 // NewPool returns a Pool.
 func NewPool(connect identity.Connector) *Pool {
 	// This fails only for a size below one.
-	clients, _ := lru.NewWithEvict(maxNodes, func(_ Node, c *Client) { c.transport.CloseIdleConnections() })
+	clients, _ := lru.NewWithEvict(maxNodes, func(_ Node, c *Client) {
+		c.transport.CloseIdleConnections()
+		c.pings.CloseIdleConnections()
+	})
 	return &Pool{connect: connect, clients: clients}
 }
 
@@ -58,7 +61,11 @@ func (p *Pool) Get(node Node) *Client {
 	}
 	// Addresses come from gossip. The certificate is what proves the node.
 	peer := identity.ID{Role: identity.Node, Region: node.Region, Name: node.Name}
-	c := &Client{node: node, transport: graceful.Transport{Transport: p.connect(peer)}}
+	c := &Client{
+		node:      node,
+		transport: graceful.Transport{Transport: p.connect(peer)},
+		pings:     graceful.Transport{Transport: p.connect(peer)},
+	}
 	c.monitor = keepalive.New(c.ping)
 	if other, raced, _ := p.clients.PeekOrAdd(node, c); raced {
 		return other
@@ -71,10 +78,11 @@ func (p *Pool) Close() { p.clients.Purge() }
 
 // A Client calls one node. It is safe for concurrent use.
 type Client struct {
-	node      Node
-	transport identity.Pool
-	monitor   *keepalive.Monitor
-	answered  atomic.Int64 // when it last did, in Unix nanoseconds
+	node Node
+	// Pings have connections of their own, so that they never wait behind a burst of calls.
+	transport, pings identity.Pool
+	monitor          *keepalive.Monitor
+	answered         atomic.Int64 // when it last did, in Unix nanoseconds
 	// suspected is set from when it has gone silent during a call until it answers another.
 	suspected atomic.Bool
 }
@@ -93,7 +101,7 @@ func (c *Client) ping(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := c.pings.RoundTrip(req)
 	if err != nil {
 		return err
 	}

@@ -21,18 +21,23 @@ type Pool interface {
 // A Connector is how a process calls its peers. Credentials.Connect is the real one.
 type Connector func(peer ID) Pool
 
-// Connect is Transport, as a Connector.
-func (c *Credentials) Connect(peer ID) Pool { return c.Transport(peer) }
+// Connect is Transport, as a Connector. A burst of its calls makes only a few connections at a time.
+func (c *Credentials) Connect(peer ID) Pool { return queuingPool{c.Transport(peer)} }
 
 // Transport returns an HTTP/1.1 transport that talks only to the given peer.
 //
 // A connection for each call in flight costs fewer wake-ups than HTTP/2's
 // streams, and one stalled stream cannot hold up another.
 func (c *Credentials) Transport(peer ID) *http.Transport {
-	config := c.TLS(peer)
+	config, queue := c.TLS(peer), newDialQueue()
 	return &http.Transport{
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+			leave, err := queue.enter(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer leave()
+			raw, err := queue.connect(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
