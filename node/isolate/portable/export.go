@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"skerry.dev/skerry/node/cellapi"
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/isolate/cells"
 	"skerry.dev/skerry/node/isolate/files"
 	"skerry.dev/skerry/node/isolate/state"
@@ -24,6 +25,10 @@ func (in Isolate) serveExport(ctx context.Context, w http.ResponseWriter, _ *htt
 		defer func() { <-in.Exporting }()
 	case <-ctx.Done():
 		return cellapi.Refuse(http.StatusConflict, "another export of this sandbox is still under way; try again")
+	}
+	if free, err := diskspace.Available(in.Dir); err == nil && free < in.Cells.Config().State.DiskBytes() {
+		return cellapi.Refuse(http.StatusInsufficientStorage,
+			"%v, and an export is written there first; have the operator add space", diskspace.ErrFull)
 	}
 	scratch := filepath.Join(in.Dir, "export")
 	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil { // an earlier agent's

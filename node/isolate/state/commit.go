@@ -58,6 +58,9 @@ func (s *State) Commit(changes ...Change) error {
 	if s.closed {
 		return ErrClosed
 	}
+	if err := s.checkRoomFor(int64(record.DataBytes)); err != nil {
+		return err
+	}
 	file, err := s.openForAppend()
 	if err == nil {
 		s.addSources(record, changes) // only now, since a new layer moves extents

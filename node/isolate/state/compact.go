@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/proto/isolatestatepb"
 )
 
@@ -40,11 +41,15 @@ func (s *State) startLayer() (*os.File, error) {
 		number = s.newest().number + 1
 	}
 	kept := s.layersToKeep()
+	record, moved := s.indexRecord("", kept)
+	// It frees more than it takes, so it may use part of the reserve.
+	if err := s.checkRoom(int64(record.DataBytes), diskspace.Disk.Floor); err != nil {
+		return nil, err
+	}
 	l, file, err := createLayer(s.dir, number)
 	if err != nil {
 		return nil, err
 	}
-	record, moved := s.indexRecord("", kept)
 	headerBytes, err := writeRecord(file, record, s.copyOf(moved))
 	if err != nil {
 		file.Close()

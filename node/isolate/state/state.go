@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+
+	"skerry.dev/skerry/node/host/diskspace"
 )
 
 // ErrClosed is the error of a State that has been closed.
@@ -20,7 +22,8 @@ var ErrClosed = errors.New("the sandbox has ended")
 
 // A State is safe for concurrent use.
 type State struct {
-	dir string
+	dir     string
+	measure func(dir string) (diskspace.Disk, error)
 
 	mu     sync.RWMutex
 	index  index
@@ -32,7 +35,7 @@ type State struct {
 
 // New returns an empty state, without touching the disk. dir has to exist by the first commit.
 // It may have other files too, if their names are not those of layers.
-func New(dir string) *State { return &State{dir: dir, index: newIndex()} }
+func New(dir string) *State { return &State{dir: dir, measure: diskspace.Measure, index: newIndex()} }
 
 // Close waits for the calls under way, and fails later ones. The files stay.
 func (s *State) Close() {
