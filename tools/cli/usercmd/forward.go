@@ -54,6 +54,9 @@ func forwardCommand() *cobra.Command {
 			return struct{}{}, err
 		}
 		defer release()
+		if api.IsIsolate(sandbox.Runtime) { // or only a connection would show it
+			return struct{}{}, errors.New(api.NotInIsolate("ports"))
+		}
 		var opened []forwarded
 		for _, f := range forwards {
 			f.Start(ctx, sandbox, func(err error) { output.Complain(cmd.ErrOrStderr(), err) })

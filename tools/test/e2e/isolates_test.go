@@ -133,6 +133,7 @@ func testWhatAnIsolateLacks(w world) {
 	port := w.http("GET", "/", "", api.HeaderSandboxID+": "+b.SandboxID, api.HeaderSandboxPort+": 8000")
 	port.want(w, http.StatusBadGateway, "no ports", advice)
 	w.contains(w.invoke("", "sandbox", "exec", b.SandboxID, "--", "true").stderr, advice)
+	w.contains(w.invoke("", "forward", b.SandboxID, "0:8000").stderr, "no ports", advice)
 
 	mounts := []api.VolumeMount{{Name: "any", Path: "/data"}}
 	_, err = w.tryCreate(options{Template: api.TemplateIsolateJS, Volumes: mounts})

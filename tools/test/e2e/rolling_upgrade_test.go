@@ -44,6 +44,13 @@ func TestRollingUpgradeFromTheFirstRelease(t *testing.T) {
 		old.leftPaused.restore().wantState()
 	}
 
+	t.Log("using the templates that the old release lacked")
+	for _, isolate := range u.eachIsolate(inSeattle) {
+		isolate.pause()
+		isolate.resume()
+		isolate.want("1")
+	}
+
 	t.Log("moving a sandbox")
 	fra := u.sandboxes["fra"]
 	moved, err := fra.running.Migrate(t.Context(), "sjc")

@@ -2,6 +2,19 @@ const assert = require('node:assert/strict')
 const { test } = require('node:test')
 const { Sandbox } = require('./local.cjs')
 
+test('copies of an isolate have randomness of their own', async (t) => {
+  const parent = await Sandbox.create('isolate-js')
+  t.after(() => parent.kill())
+  await parent.runCode('Math.random()')
+  const { snapshotId } = await parent.createSnapshot()
+  const drawn = new Set()
+  for (const sandbox of [parent, await Sandbox.create(snapshotId), await Sandbox.create(snapshotId)]) {
+    t.after(() => sandbox.kill())
+    drawn.add((await sandbox.runCode('Math.random()')).text).add((await sandbox.runCode('crypto.randomUUID()')).text)
+  }
+  assert.equal(drawn.size, 6)
+})
+
 for (const template of ['isolate-js', 'isolate-python']) {
   test(`${template} keeps its state in a snapshot, and names the template for commands`, async (t) => {
     const create = async (from) => {
