@@ -144,6 +144,22 @@ func TestAStateThatGoesBackSaysSo(t *testing.T) {
 	})
 }
 
+func TestTheNextAgentNeedsNoRoomOnTheDisk(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		r := f.cell()
+		f.turn("cell").store("kept").endCell()
+		r.succeeded()
+		f.cell()
+		f.turn("cell").writeFile("/a")
+		before := f.state.DiskBytes()
+		f = f.restartAgent()
+		equal(f.T, f.state.DiskBytes(), before)
+		saved, x := f.next("new_copy cell")
+		equal(f.T, saved, "kept")
+		f.contains(x.stderr, "restarted", "changed files")
+	})
+}
+
 func TestACellFailsIfItCannotBeSaved(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		check(f.T, os.Remove(f.dir))

@@ -52,19 +52,19 @@ func (i *Import) MaxBytes() int64 { return maxSavedBytes(i.service.cfg.MemoryByt
 
 // Close drops what has not been committed.
 func (i *Import) Close() {
-	_ = dropImport(i.service.cfg.State) // or the next Open does
+	dropImport(i.service.cfg.State)
 	i.service.importing.Store(false)
 }
 
-func dropImport(s *state.State) error {
+// dropImport leaves a failure to the next import, or the next Open.
+func dropImport(s *state.State) {
 	var changes []state.Change
 	for _, key := range s.Keys(importPrefix) {
 		changes = append(changes, state.Delete(key))
 	}
-	if len(changes) == 0 {
-		return nil
+	if len(changes) > 0 {
+		_ = s.Commit(changes...)
 	}
-	return s.Commit(changes...)
 }
 
 // Add reads a context's state to the disk.

@@ -55,18 +55,21 @@ func newKernel(s *session, record *isolatestatepb.Context) *kernel {
 }
 
 // recover is for a kernel whose state another has saved. It comes before the first wake.
-func (k *kernel) recover() error {
+// It does not fail, since an agent that restarts on a full disk has to keep the isolate.
+func (k *kernel) recover() {
 	k.isNewCopy = true
-	_, hasStaged := k.service.cfg.State.Size(k.keys.staged)
-	if !k.record.FilesAhead && !hasStaged {
-		return nil
+	if _, hasStaged := k.service.cfg.State.Size(k.keys.staged); hasStaged {
+		_ = k.commit(state.Delete(k.keys.staged)) // or the next turn that stages pages does
 	}
-	var output backlog
+}
+
+// noteFilesAhead adds to output that an earlier agent has ended during a turn which had changed files, if
+// that is so. Whoever replaces the record has to pass that on.
+func (k *kernel) noteFilesAhead(output *backlog) {
 	if k.record.FilesAhead {
 		output.notice("The sandbox's node was restarted while code ran. The context's variables are as they were " +
 			"before that code, which has already changed files")
 	}
-	return k.save(k.nextRecord(), &output, state.Delete(k.keys.staged))
 }
 
 // nextRecord returns a copy of the record, for a turn's end to change.
@@ -78,6 +81,7 @@ func (k *kernel) nextRecord() *isolatestatepb.Context {
 
 // save commits a new record, more output for the next cell, and changes.
 func (k *kernel) save(record *isolatestatepb.Context, output *backlog, changes ...state.Change) error {
+	k.noteFilesAhead(output)
 	appended, err := output.appendTo(k.service.cfg.State, k.keys.backlog, record)
 	if err != nil {
 		return err

@@ -92,9 +92,7 @@ func newService(cfg Config) *Service {
 // and the calls that were waiting fail. Timers wait for Start.
 func Open(cfg Config) (*Service, error) {
 	s := newService(cfg)
-	if err := dropImport(cfg.State); err != nil {
-		return nil, err
-	}
+	dropImport(cfg.State)
 	for _, id := range savedContexts(cfg.State) {
 		session, err := s.openSession(id)
 		if err != nil {
@@ -235,5 +233,6 @@ func (s *Service) openSession(id string) (*session, error) {
 	}
 	opened := &session{service: s, id: id, language: lang, cwd: record.Cwd, created: record.CreatedUnixNanos}
 	opened.kernel = newKernel(opened, record)
-	return opened, opened.kernel.recover()
+	opened.kernel.recover()
+	return opened, nil
 }

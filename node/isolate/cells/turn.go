@@ -115,6 +115,7 @@ func (t *turn) beginCell() error {
 	if err != nil {
 		return err
 	}
+	k.noteFilesAhead(earlier)
 	k.record = k.nextRecord()
 	k.record.Count++
 	k.record.DroppedMessages = 0
