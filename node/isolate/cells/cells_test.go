@@ -103,15 +103,6 @@ func TestTheCPULimitCountsTurnsAndNotWaits(t *testing.T) {
 		f.turn("cell").ran(31 * time.Second).wait()
 		r.failed("TimeoutError", "30 s")
 		f.turn("cancel_cell").endCell()
-
-		r = f.cell()
-		turn = f.turn("cell")
-		for turn.ctx.Err() == nil {
-			turn.File(&isolatepb.FileRequest{Op: isolatepb.FileRequest_OP_READ, Path: "/slow"})
-		}
-		turn.end.Stop = isolatepb.Stop_STOP_INTERRUPTED
-		turn.throw("Interrupted", "").endCell()
-		r.failed("TimeoutError", "30 s")
 	})
 }
 

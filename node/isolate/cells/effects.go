@@ -1,10 +1,11 @@
 package cells
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,7 +15,9 @@ import (
 
 // Effect implements workers.Host.
 func (t *turn) Effect(effect *isolatepb.Effect) error {
-	if err := t.kernel.service.gate.awaitThawed(t.kernel.ctx); err != nil {
+	// If it is interrupted while frozen, its client has been cut off, and its calls wait for the save.
+	_ = t.kernel.service.gate.awaitThawedFor(t)
+	if err := context.Cause(t.kernel.ctx); err != nil {
 		return err
 	}
 	switch kind := effect.Kind.(type) {
@@ -105,33 +108,19 @@ func (t *turn) abortFetch(id uint64) {
 	t.kernel.calls.abortFetch(id)
 }
 
-// File implements workers.Host.
-func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
-	k := t.kernel
-	var err error
-	switch request.Op {
-	case isolatepb.FileRequest_OP_READ, isolatepb.FileRequest_OP_STAT, isolatepb.FileRequest_OP_LIST:
-	default:
-		err = t.beginChangingFiles()
+// AwaitFiles implements workers.Host.
+func (t *turn) AwaitFiles(toChange bool) error {
+	if toChange {
+		if err := t.beginChangingFiles(); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = k.service.gate.awaitThawed(k.ctx)
-	}
-	if err != nil {
-		return fileFailure(err)
-	}
-	// The worker's clock stops meanwhile, so without this a loop of file calls would outlast every limit.
-	began := time.Now()
-	response := k.service.cfg.Files.Serve(request)
-	t.fileTime += time.Since(began)
-	if t.fileTime > t.runLimit() {
-		t.interrupt(t.whyStopped(isolatepb.Stop_STOP_TIME_LIMIT))
-	}
-	return response
+	return cmp.Or(t.kernel.service.gate.awaitThawedFor(t), context.Cause(t.kernel.ctx))
 }
 
-func fileFailure(err error) *isolatepb.FileResponse {
-	return &isolatepb.FileResponse{Error: &isolatepb.Exception{Name: "EIO", Message: err.Error()}}
+// File implements workers.Host.
+func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
+	return t.kernel.service.cfg.Files.Serve(request)
 }
 
 // beginChangingFiles keeps snapshots away until the turn is saved, since the files are ahead of the

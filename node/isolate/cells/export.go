@@ -75,9 +75,9 @@ type inert struct{}
 
 func (inert) Effect(*isolatepb.Effect) error { return nil }
 
-func (inert) File(*isolatepb.FileRequest) *isolatepb.FileResponse {
-	return fileFailure(fs.ErrPermission)
-}
+func (inert) AwaitFiles(bool) error { return fs.ErrPermission }
+
+func (inert) File(*isolatepb.FileRequest) *isolatepb.FileResponse { return nil }
 
 // exporter is the workers.Host that gathers a whole state.
 type exporter struct {

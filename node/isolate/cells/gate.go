@@ -59,7 +59,18 @@ func (g *gate) change(apply func()) {
 	}
 }
 
-// awaitThawed comes before each effect of a turn.
+// awaitThawedFor comes before each effect of a turn. It fails if that is interrupted and the gate stays
+// frozen, since a turn that went on waiting would have its worker killed.
+func (g *gate) awaitThawedFor(t *turn) error {
+	err := g.awaitThawed(t.ctx)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.frozen {
+		return nil
+	}
+	return err
+}
+
 func (g *gate) awaitThawed(ctx context.Context) error {
 	return g.await(ctx, func() bool { return !g.frozen })
 }

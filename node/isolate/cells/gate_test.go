@@ -53,6 +53,22 @@ func TestAFrozenIsolateHasNoEffect(t *testing.T) {
 	})
 }
 
+func TestAFrozenTurnThatIsInterruptedLeavesItsWorker(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		r := f.cell()
+		turn := f.turn("cell")
+		f.Freeze()
+		go func() { turn.writeFile("/a").emit(fetchCall(1)).store("so far").throw("Interrupted", "").done <- nil }()
+		synctest.Wait()
+		r.leave()
+		f.noFetch()
+		equal(f.T, []any{turn.end.StateBytes, f.state.Keys("f/")}, []any{int64(len("so far")), []string{}})
+		f.Thaw()
+		turn = f.turn("cancel_cell")
+		equal(f.T, turn.load(), "so far")
+	})
+}
+
 func TestAPauseLetsAShortTurnEndAndInterruptsALongOne(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		paused := make(chan error, 1)

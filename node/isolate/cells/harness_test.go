@@ -84,9 +84,6 @@ func (f *fixture) Serve(r *isolatepb.FileRequest) *isolatepb.FileResponse {
 	if r.Op == isolatepb.FileRequest_OP_WRITE {
 		check(f.T, f.state.Commit(state.Put("f"+r.Path, r.Data)))
 	}
-	if r.Path == "/slow" {
-		time.Sleep(time.Second)
-	}
 	return &isolatepb.FileResponse{Entries: []*isolatepb.FileEntry{{IsDir: !strings.HasSuffix(r.Path, "missing")}}}
 }
 
@@ -180,7 +177,9 @@ func fetchCall(id uint64) *isolatepb.Effect {
 }
 
 func (t *fakeTurn) writeFile(path string) *fakeTurn {
-	t.File(&isolatepb.FileRequest{Op: isolatepb.FileRequest_OP_WRITE, Path: path})
+	if t.AwaitFiles(true) == nil {
+		t.File(&isolatepb.FileRequest{Op: isolatepb.FileRequest_OP_WRITE, Path: path})
+	}
 	return t
 }
 

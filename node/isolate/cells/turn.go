@@ -32,7 +32,6 @@ type turn struct {
 	calls       []*isolatepb.Effect
 	callBytes   int
 	output      backlog
-	fileTime    time.Duration
 	changedFile bool // it has a unit of gate.writers
 }
 
@@ -145,7 +144,6 @@ func (t *turn) ranBefore(err error) time.Duration {
 
 func (t *turn) charge(ran time.Duration) {
 	ran = min(max(ran, time.Microsecond), 2*t.runLimit()+time.Second) // a worker may say anything
-	ran += t.fileTime
 	s := t.kernel.service
 	s.ranNanos.Add(int64(ran))
 	if t.cell != nil {

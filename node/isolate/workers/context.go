@@ -34,7 +34,7 @@ type Spec struct {
 }
 
 // A Host is the isolate's side of one turn. Run calls its methods one at a time, on the caller's
-// goroutine. An error from any ends the turn, and Run returns it.
+// goroutine. An error ends the turn, and Run returns it.
 type Host interface {
 	// StateBytes is the state_bytes of the last turn's end, or zero for a context that has run nothing.
 	StateBytes() int64
@@ -46,7 +46,9 @@ type Host interface {
 	WritePages(pages *isolatepb.Pages) error
 	// Effect may block, which makes the turn wait. Only the effect's size has been checked.
 	Effect(effect *isolatepb.Effect) error
-	// File answers a request, of which only the size has been checked.
+	// AwaitFiles comes before each File. It may block as Effect does. Its error fails only that request.
+	AwaitFiles(toChange bool) error
+	// File answers a request, of which only the size has been checked. Its time counts as the turn's.
 	File(request *isolatepb.FileRequest) *isolatepb.FileResponse
 }
 

@@ -113,12 +113,17 @@ func (t *turn) give(call func() error) {
 		return
 	}
 	t.hadEffect = true
-	began := time.Now()
-	t.watch.pause(func() { t.refusal = call() })
-	t.delay += time.Since(began)
+	t.excuse(func() { t.refusal = call() })
 	if t.refusal != nil {
 		t.watch.interrupt()
 	}
+}
+
+// excuse keeps a wait for the host off the turn's clocks: the node's, and the worker's.
+func (t *turn) excuse(wait func()) {
+	began := time.Now()
+	t.watch.pause(wait)
+	t.delay += time.Since(began)
 }
 
 func (t *turn) sendPages() error {
@@ -150,8 +155,7 @@ func (t *turn) answerFile(request *isolatepb.FileRequest) error {
 	case len(request.Data) > isolatepb.MaxFileBytes:
 		answer = fileError("EFBIG", fmt.Sprintf("one write takes at most %d MiB", isolatepb.MaxFileBytes>>20))
 	default:
-		t.hadEffect = t.hadEffect || !onlyReads(request.Op)
-		answer = t.host.File(request)
+		answer = t.askHost(request)
 	}
 	err := t.sendFile(answer)
 	if errors.Is(err, isolatepb.ErrUnsent) {
@@ -159,6 +163,17 @@ func (t *turn) answerFile(request *isolatepb.FileRequest) error {
 	}
 	t.delay = 0
 	return err
+}
+
+func (t *turn) askHost(request *isolatepb.FileRequest) *isolatepb.FileResponse {
+	toChange := !onlyReads(request.Op)
+	var err error
+	t.excuse(func() { err = t.host.AwaitFiles(toChange) })
+	if err != nil {
+		return fileError("EIO", err.Error())
+	}
+	t.hadEffect = t.hadEffect || toChange
+	return t.host.File(request)
 }
 
 func (t *turn) sendFile(answer *isolatepb.FileResponse) error {

@@ -99,6 +99,27 @@ func testSlowClient(t *testing.T, code string, effects int) {
 	}
 }
 
+func TestAFileCallCostsTimeAndTheWaitBeforeItDoesNot(t *testing.T) {
+	const limit = 2 * time.Second
+	r := newRig(t, workers.Bounds{Grace: limit / 4})
+	i := r.isolate("a")
+	i.OnAwaitFiles = func() { time.Sleep(limit * 3 / 2) }
+	end, err := i.Run(t.Context(), limited("file 2", limit))
+	if err != nil || end.Stop != isolatepb.Stop_STOP_NONE {
+		t.Errorf("after a wait: %v, %v", end, err)
+	}
+
+	const took = 50 * time.Millisecond
+	i.OnAwaitFiles = nil
+	i.Files = func(*isolatepb.FileRequest) *isolatepb.FileResponse {
+		time.Sleep(took)
+		return &isolatepb.FileResponse{}
+	}
+	if end, err = i.Run(t.Context(), cell("file 2")); err != nil || end.RanNanos < int64(took) {
+		t.Errorf("after a slow call: %v, %v", end, err)
+	}
+}
+
 // scripted returns a rig whose workers answer each message as answer does.
 func scripted(t *testing.T, answer func(*isolatepb.NodeMessage, *isolatepb.Conn)) rig {
 	machines := &workerstest.Machines{Serve: func(l net.Listener) {

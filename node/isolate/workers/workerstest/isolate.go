@@ -14,6 +14,8 @@ type Isolate struct {
 	Context *workers.Context
 	// OnEffect, if set, is called with each effect.
 	OnEffect func(*isolatepb.Effect) error
+	// OnAwaitFiles, if set, is called before each file request.
+	OnAwaitFiles func()
 	// Files answers file requests. If it is nil, each gets an empty answer.
 	Files func(*isolatepb.FileRequest) *isolatepb.FileResponse
 
@@ -90,6 +92,14 @@ func (i *Isolate) Effect(effect *isolatepb.Effect) error {
 		return nil
 	}
 	return i.OnEffect(effect)
+}
+
+// AwaitFiles implements workers.Host.
+func (i *Isolate) AwaitFiles(bool) error {
+	if i.OnAwaitFiles != nil {
+		i.OnAwaitFiles()
+	}
+	return nil
 }
 
 // File implements workers.Host.
