@@ -227,13 +227,33 @@ func (q *toolQueue) startNext() {
 func (q *toolQueue) call(queued queuedCall) {
 	sent := sync.OnceFunc(q.startNext)
 	defer sent()
-	answer := api.ToolResult{Error: &api.ToolError{Name: "TypeError", Message: "its arguments are not JSON"}}
-	call := tools.Call{Name: queued.Name}
-	if decodeIfAny(queued.Positional, &call.Positional) && decodeIfAny(queued.Named, &call.Named) {
+	call, refusal := decodeCall(queued.ToolCall)
+	answer := api.ToolResult{Error: refusal}
+	if refusal == nil {
 		answer = q.caller.Call(call, sent)
 	}
 	q.service.toolBytes.Add(-int64(proto.Size(queued.ToolCall)))
 	queued.owner.finishTool(queued.Id, answer)
+}
+
+// maxPositional bounds a call's arguments by position, since two bytes of JSON decode to dozens.
+const maxPositional = 1 << 16
+
+// A skipped value takes no memory.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
+func decodeCall(given *isolatepb.ToolCall) (tools.Call, *api.ToolError) {
+	call := tools.Call{Name: given.Name}
+	var counted []skipped
+	if len(given.Positional) > maxPositional && decodeIfAny(given.Positional, &counted) && len(counted) > maxPositional {
+		return call, &api.ToolError{Name: "TypeError", Message: fmt.Sprintf("it was given %d arguments", len(counted))}
+	}
+	if !decodeIfAny(given.Positional, &call.Positional) || !decodeIfAny(given.Named, &call.Named) {
+		return call, &api.ToolError{Name: "TypeError", Message: "its arguments are not JSON"}
+	}
+	return call, nil
 }
 
 // decodeIfAny reports false for a text that is neither empty nor the right JSON.

@@ -3,6 +3,8 @@ package cells
 import (
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -116,5 +118,23 @@ func TestAnAbortedFetchIsNotMade(t *testing.T) {
 		f.turn("timer_due").emit(abort(2)).wait()
 		f.turn("fetch_result").endCell()
 		f.noFetch()
+	})
+}
+
+func TestCallsCountAsWhatTheyDecodeTo(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		r := f.cellWithTools(1)
+		f.turn("cell").emit(toolCall(1, "["+strings.Repeat("0,", maxPositional)+"0]")).wait()
+		turn := f.turn("tool_result")
+		equal(f.T, turn.Events[0].GetToolResult().Error.Message, "it was given 65537 arguments")
+
+		call := fetchCall(2)
+		call.GetFetch().Headers = slices.Repeat([]*isolatepb.Header{{}}, 60_000)
+		var err error
+		for range 10 {
+			err = turn.Effect(call)
+		}
+		turn.fail(err)
+		r.failed("TooManyCalls")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/cellapi"
+	"skerry.dev/skerry/node/isolate/fetch"
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -94,7 +95,7 @@ func (t *turn) result(result *isolatepb.Result) {
 // later could be run again, and make it twice.
 func (t *turn) addCall(effect *isolatepb.Effect) error {
 	t.calls = append(t.calls, effect)
-	t.callBytes += proto.Size(effect)
+	t.callBytes += proto.Size(effect.GetToolCall()) + fetch.RequestBytes(effect.GetFetch())
 	if t.kernel.calls.count()-t.outcomes+len(t.calls) > maxCalls || t.callBytes > maxCallBytes {
 		return errCallLimit
 	}

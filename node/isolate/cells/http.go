@@ -18,9 +18,9 @@ const home = "/home/user"
 // Routes adds /execute, /tools and /contexts to a mux that all isolates share. find returns the
 // isolate that a request is for. The caller checks tokens.
 func Routes(mux *http.ServeMux, find func(*http.Request) *Service) {
-	route := func(pattern string, serve func(*Service, http.ResponseWriter, *http.Request) error) {
+	route := func(pattern string, serve handler) {
 		mux.Handle(pattern, cellapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
-			return serve(find(r), w, r)
+			return find(r).serveBooked(serve, w, r)
 		}))
 	}
 	route("POST /execute", (*Service).execute)

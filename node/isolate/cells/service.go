@@ -20,6 +20,7 @@ import (
 
 	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/node/cellapi/tools"
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/node/isolate/state"
 	"skerry.dev/skerry/node/isolate/workers"
 	"skerry.dev/skerry/proto/isolatepb"
@@ -64,6 +65,7 @@ type Service struct {
 
 	gate       *gate
 	background budget
+	requests   booking.Share
 	toolCalls  tools.Pending
 	toolBytes  atomic.Int64 // of the arguments and results that are held
 	ranNanos   atomic.Int64

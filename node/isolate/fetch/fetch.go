@@ -15,12 +15,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/semaphore"
 
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -53,7 +53,7 @@ var (
 type Client struct {
 	egress http.RoundTripper
 	turns  *semaphore.Weighted
-	held   atomic.Int64
+	held   booking.Share
 }
 
 // NewClient returns a Client whose every request, and every hop of it, goes through egress.
@@ -64,23 +64,23 @@ func NewClient(egress http.RoundTripper) *Client {
 // Do makes a request, none of which it trusts, and waits for the whole answer or the end of ctx. The
 // result counts against the isolate's share of the agent's memory until release is called.
 func (c *Client) Do(ctx context.Context, f *isolatepb.Fetch) (result *isolatepb.FetchResult, release func()) {
-	memory := &booking{isolate: &c.held}
+	memory := budget.Book(&c.held)
 	result, err := c.do(ctx, f, memory)
 	if err != nil {
 		message := strings.ToValidUTF8(err.Error(), "\uFFFD")
 		result = &isolatepb.FetchResult{Error: &isolatepb.Exception{Name: "TypeError", Message: message}}
-		memory.release()
+		memory.Release()
 	}
 	result.Id = f.GetId()
-	return result, memory.release
+	return result, memory.Release
 }
 
-func (c *Client) do(ctx context.Context, f *isolatepb.Fetch, memory *booking) (*isolatepb.FetchResult, error) {
+func (c *Client) do(ctx context.Context, f *isolatepb.Fetch, memory *booking.Booking) (*isolatepb.FetchResult, error) {
 	req, err := parse(f)
 	if err != nil {
 		return nil, err
 	}
-	if err := memory.add(fetchOverhead + headBytes(f) + len(f.Body)); err != nil {
+	if err := memory.Add(fetchOverhead + RequestBytes(f)); err != nil {
 		return nil, err
 	}
 	if err := c.turns.Acquire(ctx, 1); err != nil {
@@ -166,7 +166,7 @@ func (c *Client) send(ctx context.Context, r *request) (*http.Response, error) {
 	return c.egress.RoundTrip(req)
 }
 
-func readResult(r *request, resp *http.Response, memory *booking) (*isolatepb.FetchResult, error) {
+func readResult(r *request, resp *http.Response, memory *booking.Booking) (*isolatepb.FetchResult, error) {
 	reason := strings.TrimSpace(strings.TrimPrefix(resp.Status, strconv.Itoa(resp.StatusCode)))
 	result := &isolatepb.FetchResult{
 		Status: int32(resp.StatusCode), StatusText: strings.ToValidUTF8(reason, "\uFFFD"),
@@ -185,7 +185,7 @@ func readResult(r *request, resp *http.Response, memory *booking) (*isolatepb.Fe
 	case resp.ContentLength > MaxBodyBytes && r.method != http.MethodHead:
 		return nil, errTooLarge
 	}
-	if err := memory.add(size); err != nil {
+	if err := memory.Add(size); err != nil {
 		return nil, err
 	}
 	var err error

@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/proto/isolatepb"
 )
 
@@ -49,8 +51,8 @@ func newClient(t *testing.T) *Client {
 	c := NewClient(transport)
 	t.Cleanup(func() {
 		transport.CloseIdleConnections()
-		if c.held.Load() != 0 || agentHeld.Load() != 0 {
-			t.Errorf("%d and %d bytes are still booked", c.held.Load(), agentHeld.Load())
+		if budget.Held() != 0 {
+			t.Errorf("%d bytes are still booked", budget.Held())
 		}
 	})
 	return c
@@ -137,20 +139,28 @@ func TestBadRequestsSayWhy(t *testing.T) {
 }
 
 func TestResultsCountUntilTheyAreReleased(t *testing.T) {
+	const fairBytes = booking.FairBytes
 	server := newServer(t)
 	c := newClient(t)
 	f := &isolatepb.Fetch{Url: fmt.Sprint(server, "/?zeros=", 2*fairBytes)}
-	c.held.Add(maxIsolateBytes - 3*fairBytes)
+	own := budget.Book(&c.held)
+	_ = own.Add(maxIsolateBytes - 3*fairBytes)
 	first, release := c.Do(t.Context(), f)
 	if got := outcome(t.Context(), c, f); len(first.Body) != 2*fairBytes || !strings.Contains(got, "make fewer at once") {
 		t.Errorf("%d bytes, and then %.100q", len(first.Body), got)
 	}
 	release()
-	c.held.Store(0)
+	_ = own.Add(2*fairBytes + fairBytes/2)
+	manyHeaders := &isolatepb.Fetch{Url: server, Headers: slices.Repeat([]*isolatepb.Header{{Name: "a"}}, 10_000)}
+	if got := outcome(t.Context(), c, manyHeaders); !strings.Contains(got, "make fewer at once") {
+		t.Errorf("many small headers give %.100q", got)
+	}
+	own.Release()
 
-	agentHeld.Add(maxAgentBytes / 2)
+	others := budget.Book(&booking.Share{})
+	_ = others.Add(booking.MaxAgentBytes / 2)
 	large, small := outcome(t.Context(), c, f), outcome(t.Context(), c, &isolatepb.Fetch{Url: server})
-	agentHeld.Add(-maxAgentBytes / 2)
+	others.Release()
 	if !strings.Contains(large, "short of memory") || !strings.HasPrefix(small, "GET /") {
 		t.Errorf("on a busy node: %.100q and %q", large, small)
 	}
