@@ -114,29 +114,30 @@ func (c *capture) save(
 // known to stand in the way, and taken ahead of the upload. Either may be nil.
 func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Saved, error) {
 	c.awaitSteps(ctx, concludeWait)
-	select {
-	case c.uploads <- struct{}{}:
-		defer func() { <-c.uploads }()
-	case <-ctx.Done():
-		return nil, errors.New("too many snapshots are ahead of it")
-	}
-	check := c.cfg.Archive.Check
-	if c.isCheckpoint() {
-		check = c.cfg.Archive.CheckLately
-	}
-	if err := check(ctx); err != nil {
-		return nil, err
-	}
-	pinned, err := c.take(ctx, before)
-	if err != nil {
+	var pinned *cache.Pinned
+	freeSlot, err := c.withSlot(ctx, func() (err error) {
+		check := c.cfg.Archive.Check
+		if c.isCheckpoint() {
+			check = c.cfg.Archive.CheckLately
+		}
+		if err = check(ctx); err == nil {
+			pinned, err = c.take(ctx, before)
+		}
+		if err == nil && taken != nil {
+			taken()
+		}
+		return err
+	})
+	if pinned == nil {
 		return nil, err
 	}
 	defer pinned.Release()
-	if taken != nil {
-		taken()
+	var sizes store.Sizes
+	if err == nil {
+		defer freeSlot()
+		opts := store.PutOptions{TrustChunks: c.req.TrustChunks, Replace: c.isPause()}
+		sizes, err = c.cfg.Archive.Upload(ctx, c.ref, pinned.Snapshot, opts)
 	}
-	opts := store.PutOptions{TrustChunks: c.req.TrustChunks, Replace: c.isPause()}
-	sizes, err := c.cfg.Archive.Upload(ctx, c.ref, pinned.Snapshot, opts)
 	if err == nil {
 		err = c.flushSteps(ctx)
 	}
@@ -151,6 +152,33 @@ func (c *capture) store(ctx context.Context, before, taken func()) (*nodepb.Save
 	saved.AddedBytes = sizes.Added
 	saved.OwnBytes = sizes.Own
 	return saved, nil
+}
+
+// withSlot calls take, and has one of the node's upload slots until free is called, unless it fails.
+//
+// An isolate's snapshot is only links, but may first wait minutes for a cell. So it is taken without a slot,
+// which other tenants would wait for. Its pause interrupts the cell, and must not freeze it to no purpose.
+func (c *capture) withSlot(ctx context.Context, take func() error) (free func(), _ error) {
+	isTakenFirst := c.copy.Place.Spec().IsIsolate() && !c.isPause()
+	if isTakenFirst {
+		if err := take(); err != nil {
+			return nil, err
+		}
+	}
+	select {
+	case c.uploads <- struct{}{}:
+	case <-ctx.Done():
+		return nil, errors.New("too many snapshots are ahead of it")
+	}
+	free = func() { <-c.uploads }
+	if isTakenFirst {
+		return free, nil
+	}
+	if err := take(); err != nil {
+		free()
+		return nil, err
+	}
+	return free, nil
 }
 
 // fork keeps its snapshot out of the store.
