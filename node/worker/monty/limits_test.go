@@ -28,6 +28,7 @@ func TestLimitsKeepEarlierVariables(t *testing.T) {
 		"many objects":       {"a = []\nwhile True: a.append(str(len(a)) * 500)", "MemoryError: the cell needed more", false},
 		"one object":         {"'a' * 10**12", "the isolate's 64 MiB", false},
 		"a doubling":         {"a = 'a'\nwhile True: a += a", "the isolate's 64 MiB", false},
+		"variables":          {"import os\nfor i in range(9999): os.environ[str(i)] = 'a' * 99999", "may take 1 MiB", false},
 		"entropy":            {"import os\nos.urandom(10**12)", "MemoryError", false},
 		"too much to save":   {"a = 'a' * (40 << 20)", "too large to be saved", false},
 		"a result that fans": {"a = ['x' * 1000]\nfor i in range(40): a = [a, a]\na", "MemoryError", false},

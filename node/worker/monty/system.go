@@ -1,6 +1,7 @@
 package monty
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"maps"
@@ -15,8 +16,12 @@ import (
 	"skerry.dev/skerry/proto/montypb"
 )
 
-// maxSleep keeps the end of a sleep within an int64.
-const maxSleep = 100 * 365 * 24 * time.Hour
+const (
+	// maxSleep keeps the end of a sleep within an int64.
+	maxSleep = 100 * 365 * 24 * time.Hour
+	// maxVariableBytes bounds state.Variables, which Monty's limit on memory does not cover.
+	maxVariableBytes = 1 << 20
+)
 
 func (t *turn) systemCall(call *montypb.SystemCall, r *reply) *montypb.Outcome {
 	env := t.state.Cell.Env
@@ -65,13 +70,25 @@ func (t *turn) startSleep(id uint32, seconds float64) {
 }
 
 // setVariable removes the variable if the value is None.
-func (t *turn) setVariable(name string, value object) {
+func (t *turn) setVariable(name string, value object, r *reply) *montypb.Outcome {
 	var text *string
 	if value.GetNone() == nil {
 		text = new(value.GetStr())
+	} else if _, isSet := t.state.Cell.Env[name]; !isSet {
+		return returns(r.none())
+	}
+	size := len(name) + len(value.GetStr())
+	for other, kept := range t.state.Variables {
+		if other != name {
+			size += len(other) + len(*cmp.Or(kept, new("")))
+		}
+	}
+	if size > maxVariableBytes {
+		return raises("ValueError", fmt.Sprintf("the variables that code sets may take %d MiB", maxVariableBytes>>20))
 	}
 	t.state.Variables[name] = text
 	setVariable(t.state.Cell.Env, name, text)
+	return returns(r.none())
 }
 
 // importModule finds a module that Monty does not have among the sandbox's files.

@@ -88,8 +88,7 @@ func (t *turn) call(call *montypb.Call, r *reply) (*montypb.Outcome, error) {
 	case source.Helpers + "." + displayFunction:
 		return t.display(argument(0), r)
 	case source.Helpers + "." + setVariableFunction:
-		t.setVariable(argument(0).GetStr(), argument(1))
-		return returns(r.none()), nil
+		return t.setVariable(argument(0).GetStr(), argument(1), r), nil
 	case "help":
 		tool, _, _ := strings.Cut(argument(0).GetFunction().GetName(), ofCell)
 		if help, found := t.state.Cell.Tools[tool]; found {
