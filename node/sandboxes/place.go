@@ -46,8 +46,8 @@ func (t *Table) Place(place *nodepb.Place, term uint64) (*Copy, *nodepb.Reply) {
 	case !place.BypassPool && place.Gpus == 0:
 		ready = t.cfg.Pool.Take(place.PoolKey())
 	}
-	if ready == nil && !isIsolate && int(t.starting) >= queuePerCPU*runtime.NumCPU() {
-		return nil, reply.With(nodepb.Outcome_OUTCOME_BUSY, "busy: %d sandboxes are waiting to start", t.starting)
+	if ready == nil && !isIsolate && t.starting.machines >= queuePerCPU*runtime.NumCPU() {
+		return nil, reply.With(nodepb.Outcome_OUTCOME_BUSY, "busy: %d sandboxes are waiting to start", t.starting.machines)
 	}
 	c := t.addLocked(place, term, costMB)
 	t.work.Go(func() { t.start(c, term, ready) })
@@ -67,9 +67,9 @@ func (t *Table) admitLocked(place *nodepb.Place) (costMB int64, refusal *nodepb.
 	if place.Displaced {
 		freeMB = t.freeForSuspendedMBLocked()
 	}
-	alike, most := len(t.copies)-int(t.isolates), maxMachines
+	alike, most := t.present.machines, maxMachines
 	if place.Spec().IsIsolate() {
-		alike, most = int(t.isolates), nodepb.MaxIsolates
+		alike, most = t.present.isolates, nodepb.MaxIsolates
 	}
 	isResume := place.PausedEpoch != 0 || place.Displaced
 	switch {
@@ -239,7 +239,7 @@ func (t *Table) supervise(c *Copy, in Instance) {
 		return
 	}
 	c.instance = in
-	t.starting--
+	t.starting.add(c, -1)
 	c.measure(t.cfg.Histories)
 	if c.lease != nil && !t.closed {
 		t.work.Go(func() { t.enforceLease(c) })

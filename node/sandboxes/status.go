@@ -84,8 +84,8 @@ func (t *Table) Status() Status {
 	defer t.mu.Unlock()
 	return Status{
 		Copies:      uint32(len(t.copies)),
-		Isolates:    t.isolates,
-		Starting:    t.starting,
+		Isolates:    uint32(t.present.isolates),
+		Starting:    uint32(t.starting.machines + t.starting.isolates),
 		Frozen:      uint32(len(t.frozen.byID)),
 		Fingerprint: t.fingerprint,
 		FreeMB:      t.freeMBLocked(),
@@ -123,7 +123,7 @@ func (t *Table) Measure(s telemetry.Scrape) {
 			states["fenced"]++
 		}
 	}
-	isolates := t.isolates
+	isolates := t.present.isolates
 	t.mu.Unlock()
 	s.Gauge("skerry_node_isolates", "How many of the node's sandboxes are isolates.", float64(isolates))
 	for state, count := range states {

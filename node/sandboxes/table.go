@@ -77,14 +77,25 @@ type Table struct {
 	mu          sync.Mutex
 	closed      bool
 	copies      map[ID]*Copy
-	starting    uint32 // the copies that have no instance yet
-	isolates    uint32 // the copies that are no machines
+	starting    tally  // the copies that have no instance yet
+	present     tally  // all the copies
 	fingerprint uint64 // the sum of the copies'
 	usedMB      int64  // the sum of the copies' countedMB
 	bookedGPUs  uint32 // the sum of the copies'
 	capacity    Capacity
 	frozen      frozenSet
 	tombstones  tombstones
+}
+
+// A tally counts copies by their kind.
+type tally struct{ machines, isolates int }
+
+func (n *tally) add(c *Copy, delta int) {
+	if c.isIsolate {
+		n.isolates += delta
+	} else {
+		n.machines += delta
+	}
 }
 
 // New returns an empty table, which has no room until SetCapacity. Its copies' contexts end with ctx.
@@ -206,10 +217,8 @@ func (t *Table) addLocked(place *nodepb.Place, term uint64, reserveMB int64) *Co
 		c.Timeline = t.cfg.OpenTimeline(c)
 	}
 	t.copies[c.ID()] = c
-	t.starting++
-	if c.isIsolate {
-		t.isolates++
-	}
+	t.present.add(c, 1)
+	t.starting.add(c, 1)
 	t.bookedGPUs += place.Gpus
 	t.fingerprint += nodepb.Fingerprint(place.SandboxId, place.Epoch)
 	t.bookLocked(c.countedMB)
@@ -221,9 +230,7 @@ func (t *Table) hasLocked(c *Copy) bool { return t.copies[c.ID()] == c }
 // removeLocked replaces a copy with its tombstone, after which it cannot be reached.
 func (t *Table) removeLocked(c *Copy, tombstone Tombstone) {
 	delete(t.copies, c.ID())
-	if c.isIsolate {
-		t.isolates--
-	}
+	t.present.add(c, -1)
 	wasLast := t.cfg.Histories.Close(c.Place.SandboxId)
 	switch {
 	case tombstone.Paused:
@@ -251,7 +258,7 @@ func (t *Table) endLocked(c *Copy, reason string) {
 	}
 	t.removeLocked(c, Tombstone{Reason: reason})
 	if c.instance == nil {
-		t.starting-- // supervise destroys the instance that is on its way
+		t.starting.add(c, -1) // supervise destroys the instance that is on its way
 	} else {
 		if c.Place.Volumes != nil && !t.closed {
 			t.work.Go(func() { c.newMounts(t.cfg.Volumes).Release(t.ctx) })

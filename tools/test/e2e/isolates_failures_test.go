@@ -4,9 +4,11 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -28,6 +30,7 @@ func TestIsolatesThroughFailures(t *testing.T) {
 	w.run("a killed agent, while a tool waits", testKilledAgentWhileAToolWaits)
 	w.run("the neighbours of a stuck cell", testNeighboursOfAStuckCell)
 	w.run("a pause during a cell", testPauseDuringAnIsolatesCell)
+	w.run("a lease that lapses", testIsolateWithoutALease)
 	w.run("a reboot", testIsolatesThroughAReboot)
 	w.run("a loss of power", testIsolatesThroughALossOfPower)
 	w.run("a thousand at once", testAThousandIsolates)
@@ -161,6 +164,25 @@ func testPauseDuringAnIsolatesCell(w world) {
 		b.resume()
 		b.want("1")
 	}
+}
+
+func testIsolateWithoutALease(w world) {
+	b := w.createIsolate(api.TemplateIsolateJS, durable(seattle, api.MetadataRegions, "sjc"))
+	b.cell("const ticks = []; setInterval(() => ticks.push(Date.now()), 50); 0")
+	w.signal(syscall.SIGKILL, "sjc-scheduler")
+	frozen := regexp.MustCompile("is frozen.*" + b.SandboxID)
+	w.eventually("it is frozen", func() bool { return frozen.MatchString(w.logs()[node+".log"]) })
+	// Nothing is to happen, so there is nothing to wait for. The margin is for a turn that was under way.
+	from := time.Now().Add(500 * time.Millisecond)
+	time.Sleep(time.Until(from) + time.Second)
+	to := time.Now()
+	w.restart("sjc-scheduler")
+	w.awaitWhole()
+	w.eventually("its timer goes on", func() bool {
+		result, _ := b.tryPython(fmt.Sprint("ticks.at(-1) > ", to.UnixMilli())) // it fails until the lease is back
+		return result.Value == "true"
+	})
+	w.equal(b.cell(fmt.Sprintf("ticks.filter(t => t > %d && t < %d).length", from.UnixMilli(), to.UnixMilli())), "0")
 }
 
 func testIsolatesThroughAReboot(w world) {
