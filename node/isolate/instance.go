@@ -50,7 +50,8 @@ type Instance struct {
 }
 
 func (h *Host) newInstance(id string, spec *directorypb.MachineSpec, image string) *Instance {
-	in := &Instance{host: h, dir: filepath.Join(h.cfg.Dir, id), spec: spec, image: image, exporting: make(chan struct{}, 1)}
+	in := &Instance{host: h, dir: filepath.Join(h.cfg.Dir, id), spec: spec, image: image}
+	in.exporting = make(chan struct{}, 1)
 	in.life, in.end = context.WithCancelCause(context.Background())
 	in.egress = h.cfg.Egress(in.dir)
 	return in
