@@ -8,21 +8,23 @@ import (
 )
 
 const (
-	// patience is how long all processes have to stay busy before there may be more of them than CPUs.
-	patience = 25 * time.Millisecond
-	// minIdle processes are kept, or one for each CPU.
-	minIdle = 8
+	// minPatience is the least of pool.patience.
+	minPatience = 25 * time.Millisecond
 	// largeBytes is the size of a dump from which loading it again costs about as much as a process.
 	largeBytes = 1 << 20
 )
 
 // A pool lends processes to slots, for a turn at a time. Under gVisor a process takes as long to start as
 // dozens of small turns take to run, and holds up the whole worker meanwhile. So a burst shares a few.
+// A process ends with the slot that had it last, so there are never more of them than slots.
 type pool struct {
 	program string
 	// head is full while one slot looks for a process. Go serves the others in order.
 	head     chan struct{}
 	returned chan struct{}
+	// patience is how long all processes have to stay busy before there may be more of them than CPUs.
+	// It follows the time of the last start, so that a slow host is not made slower. The head guards it.
+	patience time.Duration
 
 	mu   sync.Mutex
 	idle []idleProcess // the latest is last
@@ -55,8 +57,10 @@ func (p *pool) borrow(s *slot) (_ *process, isSame bool, err error) {
 			break
 		}
 	}
+	began := time.Now()
 	started, err := startProcess(p.program)
 	if err == nil {
+		p.patience = time.Since(began)
 		p.countLent(1)
 	}
 	return started, false, err
@@ -66,7 +70,7 @@ func (p *pool) awaitReturn() bool {
 	select {
 	case <-p.returned:
 		return true
-	case <-time.After(patience):
+	case <-time.After(max(p.patience, minPatience)):
 		return false
 	}
 }
@@ -106,10 +110,6 @@ func (p *pool) giveBack(lent *process, s *slot) {
 	defer p.mu.Unlock()
 	p.lent--
 	p.idle = append(p.idle, idleProcess{process: lent, last: s, isLarge: len(s.dump) >= largeBytes})
-	if len(p.idle) > max(minIdle, runtime.NumCPU()) {
-		go p.idle[0].close()
-		p.idle = slices.Delete(p.idle, 0, 1)
-	}
 	select {
 	case p.returned <- struct{}{}:
 	default:

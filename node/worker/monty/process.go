@@ -2,6 +2,7 @@ package monty
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ const (
 	stopGrace = 50 * time.Millisecond
 )
 
+var closeSession = &montypb.Request{Kind: &montypb.Request_Close{Close: &montypb.Empty{}}}
+
 // A process is `monty subprocess`. Each message follows its length, in four bytes.
 type process struct {
 	cmd        *exec.Cmd
@@ -44,16 +47,18 @@ type process struct {
 	stoppedAt time.Time
 }
 
+// startProcess returns once Monty answers.
 func startProcess(program string) (*process, error) {
 	ours, theirs, err := newLink()
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
 	cmd := exec.Command(program, "subprocess")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, os.Stderr
 	cmd.Env = []string{}
-	if err := cmd.Start(); err != nil {
+	err = cmd.Start()
+	theirs.Close()
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting Monty: %w", err), ours.Close())
 	}
 	p := &process{cmd: cmd, link: ours, exited: make(chan struct{})}
@@ -62,6 +67,10 @@ func startProcess(program string) (*process, error) {
 		_ = cmd.Wait() // cause reads the status
 		close(p.exited)
 	}()
+	if err := cmp.Or(p.send(closeSession), p.awaitClosed()); err != nil {
+		p.close()
+		return nil, err
+	}
 	return p, nil
 }
 
@@ -131,9 +140,13 @@ func (p *process) open(feed *montypb.Feed, dump *montypb.Dump) error {
 		return p.send(open)
 	}
 	// Both go in one write, which spares a wait for the process.
-	if err := p.send(&montypb.Request{Kind: &montypb.Request_Close{Close: &montypb.Empty{}}}, open); err != nil {
+	if err := p.send(closeSession, open); err != nil {
 		return err
 	}
+	return p.awaitClosed()
+}
+
+func (p *process) awaitClosed() error {
 	closed, err := p.receive()
 	if err == nil && closed.GetOk() == nil {
 		return unexpected(closed)
