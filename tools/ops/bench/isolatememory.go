@@ -23,7 +23,8 @@ type nodeMemory struct {
 func (m nodeMemory) total() float64 { return m.agentMB + m.workersMB + m.filesMB + m.kernelMB }
 
 // An isolateMemory compares a world with what it was before the run's first isolate. So it counts the
-// workers whole, and whatever earlier isolates have left behind.
+// workers whole, and whatever earlier isolates have left behind. The agent counts whole too, since it may
+// have had room to spare before.
 type isolateMemory struct {
 	deployment *deployment
 	world      world
@@ -45,7 +46,7 @@ func (m *isolateMemory) added(ctx context.Context) (nodeMemory, error) {
 	time.Sleep(idleAfter)
 	now, err := m.measure(ctx)
 	return nodeMemory{
-		agentMB:   max(0, now.agentMB-m.before.agentMB),
+		agentMB:   now.agentMB,
 		workersMB: max(0, now.workersMB-m.before.workersMB),
 		filesMB:   max(0, now.filesMB-m.before.filesMB),
 		kernelMB:  max(0, now.kernelMB-m.before.kernelMB),

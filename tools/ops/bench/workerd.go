@@ -110,7 +110,7 @@ func (b workerdBench) memories(ctx context.Context, w workerd, report *Report) (
 	}
 	each := fmt.Sprintf("memory that each of %d more idle isolates adds", b.idle)
 	report.addFigure("workerd: memory with one isolate", "MB", theirs[0])
-	report.addFigure("Skerry: memory that a node's first isolate adds", "MB", ours[0])
+	report.addFigure("Skerry: memory of a node with one isolate", "MB", ours[0])
 	report.addFigure("workerd: "+each, "MB", (theirs[1]-theirs[0])/float64(b.idle))
 	report.addFigure("Skerry: "+each, "MB", (ours[1]-ours[0])/float64(b.idle))
 	return nil
