@@ -1,8 +1,11 @@
 package firecracker
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,12 +18,16 @@ import (
 // disk. While no agent reads it, Firecracker drops what does not fit.
 const consoleFile = "console"
 
+var panicPattern = regexp.MustCompile(`Kernel panic - not syncing: [^\n]{0,200}`)
+
 // A console keeps the end of a VM's serial output and of Firecracker's errors.
 type console struct {
 	ended chan struct{} // closed once all has been read
 
 	mu   sync.Mutex
 	tail []byte
+	// panicLine is kept apart, since the trace that follows it may be longer than the tail.
+	panicLine []byte
 }
 
 // newConsole also returns the end that the VM writes to.
@@ -60,6 +67,9 @@ func (c *console) add(text []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tail = append(c.tail, text...)
+	if line := panicPattern.Find(c.tail); line != nil {
+		c.panicLine = bytes.Clone(line)
+	}
 	c.tail = c.tail[max(0, len(c.tail)-machine.TailBytes):]
 }
 
@@ -71,5 +81,8 @@ func (c *console) finalText() string {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !bytes.Contains(c.tail, c.panicLine) {
+		return machine.Printable(slices.Concat(c.panicLine, []byte("\n...\n"), c.tail))
+	}
 	return machine.Printable(c.tail)
 }
