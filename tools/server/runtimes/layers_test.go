@@ -10,14 +10,7 @@ import (
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/machine"
-	"skerry.dev/skerry/proto/nodepb"
 )
-
-func (s suite) onlyUnderGVisor() {
-	if s.host.Platform().Runtime != nodepb.GVisor {
-		s.Skip("this is about the patches to gVisor")
-	}
-}
 
 // layerSizes returns those of the layers in dir, by name.
 func (s suite) layerSizes(dir string) map[string]int64 {
@@ -51,7 +44,6 @@ func (s suite) atMost(what string, got, limit int64) {
 }
 
 func testSharedMemory(s suite) {
-	s.onlyUnderGVisor()
 	g := s.start()
 	g.python("import os, zlib; data = bytearray(os.urandom(1 << 20)) * 150")
 	sum := g.python("zlib.crc32(data)")
@@ -66,7 +58,6 @@ func testSharedMemory(s suite) {
 }
 
 func testFreedPagesLeaveSnapshots(s suite) {
-	s.onlyUnderGVisor()
 	g := s.start()
 	g.sh("head -c 100M /dev/urandom >/dev/shm/large; head -c 4M /dev/urandom >/dev/shm/kept; cksum /dev/shm/kept >sum")
 	g.save()
@@ -78,7 +69,6 @@ func testFreedPagesLeaveSnapshots(s suite) {
 
 // A mapped file has to be copied out of its layer, but is not saved again for that.
 func testMappedFilesAreSavedOnce(s suite) {
-	s.onlyUnderGVisor()
 	g := s.start()
 	g.sh("head -c 40M /dev/urandom >file")
 	g.python("import mmap, zlib; file = open('file', 'r+b'); mapped = mmap.mmap(file.fileno(), 0)")
@@ -92,7 +82,6 @@ func testMappedFilesAreSavedOnce(s suite) {
 
 // Each page is a mapping of its own here, and there are more than a host allows a process.
 func testFragmentedMemory(s suite) {
-	s.onlyUnderGVisor()
 	g := s.start()
 	g.python("import mmap; data = mmap.mmap(-1, 280 << 20, mmap.MAP_PRIVATE); data[::8192] = b'x' * (280 << 7)")
 	g.python("import ctypes; address = ctypes.c_size_t(ctypes.addressof(ctypes.c_char.from_buffer(data)))")
@@ -102,7 +91,6 @@ func testFragmentedMemory(s suite) {
 }
 
 func testFullDiskUnderALayer(s suite) {
-	s.onlyUnderGVisor()
 	g := s.start()
 	g.sh("head -c 30M /dev/urandom >/dev/shm/memory; cksum /dev/shm/memory >sum")
 

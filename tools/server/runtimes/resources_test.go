@@ -11,7 +11,6 @@ import (
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/machine"
 	"skerry.dev/skerry/proto/directorypb"
-	"skerry.dev/skerry/proto/nodepb"
 )
 
 // startBystander starts a process that has to outlive what a test does.
@@ -84,9 +83,6 @@ func testMemoryIsShown(s suite) {
 
 // Under gVisor, files take the kernel's memory, and saving them takes twice as much again.
 func testManyFiles(s suite) {
-	if s.host.Platform().Runtime != nodepb.GVisor {
-		s.Skip("a microVM keeps its files on its disk")
-	}
 	template, err := s.host.Snapshot(s.ctx(), &directorypb.MachineSpec{Cpus: 2, MemoryMb: 128, DiskMb: 64})
 	s.check(err)
 	g := s.watched(template)
@@ -147,6 +143,9 @@ func testHostAccounts(s suite) {
 		s.Errorf("a file of 20 MB takes %d", grownMB)
 	}
 	for _, pid := range g.PIDs() {
+		if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); strings.HasPrefix(string(name), "kvm-") {
+			continue // a thread of the host's kernel, which is never killed
+		}
 		if score, err := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid)); err == nil {
 			s.equal(strings.TrimSpace(string(score)), "500")
 		}

@@ -37,7 +37,6 @@ func TestRuntime(t *testing.T) {
 	s.run("a hog that no agent watches", testUnwatchedHog)
 	s.run("large reads and writes", testLargeTransfers)
 	s.run("the memory that is shown", testMemoryIsShown)
-	s.run("as many files as fit", testManyFiles)
 	s.run("a stall", testStall)
 	s.run("what the host knows of it", testHostAccounts)
 	s.run("a machine that has ended", testEndedDuringSave)
@@ -45,11 +44,6 @@ func TestRuntime(t *testing.T) {
 	s.run("memory and disk agree", testConsistency)
 	s.run("streams survive snapshots", testStreams)
 	s.run("a chain of snapshots", testChain)
-	s.run("copies share memory", testSharedMemory)
-	s.run("freed pages leave snapshots", testFreedPagesLeaveSnapshots)
-	s.run("mapped files are saved once", testMappedFilesAreSavedOnce)
-	s.run("fragmented memory", testFragmentedMemory)
-	s.run("a layer that does not fit", testFullDiskUnderALayer)
 	s.run("prestarted runtimes", testPrestarted)
 	s.run("another platform", testOtherPlatform)
 	s.run("freeze", testFreeze)
@@ -64,6 +58,14 @@ func TestRuntime(t *testing.T) {
 	s.run("diffs", testDiffs)
 	s.run("adoption", testAdoption)
 	s.run("workers for isolates", testWorkers)
+	if s.host.Platform().Runtime == nodepb.GVisor { // these are about its patches
+		s.run("as many files as fit", testManyFiles)
+		s.run("copies share memory", testSharedMemory)
+		s.run("freed pages leave snapshots", testFreedPagesLeaveSnapshots)
+		s.run("mapped files are saved once", testMappedFilesAreSavedOnce)
+		s.run("fragmented memory", testFragmentedMemory)
+		s.run("a layer that does not fit", testFullDiskUnderALayer)
+	}
 	ownTests(s)
 }
 

@@ -51,13 +51,15 @@ func TestNetwork(t *testing.T) {
 	w.run("webhooks", testWebhooks)
 	w.run("webhooks are under the guard", testWebhookGuard)
 	w.run("the log", testEgressLog)
-	w.run("the log in the console", testEgressInTheConsole)
 	w.run("a flood of connections", testFlood)
 	w.run("headers go to their host alone", testInjection)
 	w.run("secrets break no tool", testSecretsAndTools)
 	w.run("secrets stay outside", testSecretsStayOutside)
 	w.run("skerry work", testWork)
-	w.run("an identity token becomes AWS credentials", testWebIdentity)
+	if runtime != nodepb.Firecracker { // the lab has no browser, and no Go compiler
+		w.run("the log in the console", testEgressInTheConsole)
+		w.run("an identity token becomes AWS credentials", testWebIdentity)
+	}
 	w.run("a sandbox's own proxy", testOwnProxy)
 	if runtime != nodepb.Firecracker { // the lab's one emulated CPU cannot keep a lease
 		w.run("a durable sandbox", testLeasedNetwork)

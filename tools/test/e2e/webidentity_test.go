@@ -18,7 +18,6 @@ import (
 
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/guestpb"
-	"skerry.dev/skerry/proto/nodepb"
 )
 
 const stsAudience = "sts.amazonaws.com"
@@ -82,9 +81,6 @@ func fetchPublic(url string, into any) error {
 }
 
 func testWebIdentity(w online) {
-	if runtime == nodepb.Firecracker {
-		w.Skip("the lab has no Go compiler")
-	}
 	goCache := cmp.Or(os.Getenv("GOCACHE"), filepath.Join(userCache, "go-build"))
 	w.net.routes.Handle("POST sts.api.test/{$}", mockSTS{w.url()})
 	login := filepath.Join(w.TempDir(), "awslogin")
