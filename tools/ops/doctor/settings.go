@@ -21,6 +21,9 @@ const (
 	wantedMaps = 4194304
 	// wantedUserNamespaces allows for as many machines as a node has network slots. Each takes one.
 	wantedUserNamespaces = network.MaxSlots
+	// wantedTimerPeriod, in microseconds, is the tick of the fastest Linux guest. KVM's thread for
+	// a guest's timer cannot be put in the VM's cgroup: in a jail, each VM's is named kvm-pit/1.
+	wantedTimerPeriod = 1000
 )
 
 func (t *trial) pageSize(context.Context, assets.Dir) (string, error) {
@@ -55,6 +58,11 @@ func adviseOn(runtime string, root fs.FS) (advice []string) {
 		splitting := read("sys/module/kvm/parameters/nx_huge_pages") // only x86 has it
 		if major >= 6 && splitting != "" && splitting != "never" && !strings.Contains(read("proc/mounts"), "favordynmods") {
 			advice = append(advice, "boot with cgroup_favordynmods=true, or each microVM may be slower to start")
+		}
+		const timer = "sys/module/kvm/parameters/min_timer_period_us"
+		if period, err := strconv.Atoi(read(timer)); err == nil && period < wantedTimerPeriod {
+			advice = append(advice, fmt.Sprintf("write %d to /%s, or a microVM's timer can wake a thread "+
+				"outside its CPU limit every %d µs", wantedTimerPeriod, timer, period))
 		}
 		return advice
 	}

@@ -15,6 +15,7 @@ func TestAdviceFollowsTheHostAndItsRuntime(t *testing.T) {
 		hugePages  = "sys/kernel/mm/transparent_hugepage/shmem_enabled"
 		release    = "proc/sys/kernel/osrelease"
 		splitting  = "sys/module/kvm/parameters/nx_huge_pages"
+		timer      = "sys/module/kvm/parameters/min_timer_period_us"
 	)
 	type files = map[string]string
 	for _, test := range []struct {
@@ -31,6 +32,9 @@ func TestAdviceFollowsTheHostAndItsRuntime(t *testing.T) {
 		{nodepb.Firecracker, files{release: "6.1.0", splitting: "Y", "proc/mounts": "cgroup2 rw,favordynmods"}, ""},
 		{nodepb.Firecracker, files{release: "6.1.0", splitting: "never", maps: "65530"}, ""},
 		{nodepb.Firecracker, files{release: "5.10.0", splitting: "Y"}, ""},
+		{nodepb.Firecracker, files{timer: "200"}, "write 1000 to /" + timer},
+		{nodepb.Firecracker, files{timer: "1000"}, ""},
+		{nodepb.GVisor, files{timer: "200"}, ""},
 	} {
 		root := fstest.MapFS{}
 		for name, text := range test.files {
