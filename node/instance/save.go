@@ -24,8 +24,8 @@ type SaveOptions struct {
 	KeepLog bool
 }
 
-// Save snapshots a user's sandbox into the empty directory dir, without waiting
-// for the host's disk. After an error the sandbox runs on.
+// Save snapshots a user's sandbox into the empty directory dir. The files may not be on the host's
+// disk yet, though a microVM stands still until its changed pages are. After an error the sandbox runs on.
 func (in *Instance) Save(ctx context.Context, dir string, opts SaveOptions) (*nodepb.Snapshot, error) {
 	if in.gpus != nil {
 		return nil, errHasGPUs

@@ -59,7 +59,8 @@ func (h *Host) Launch(ctx context.Context, snapshot *Snapshot, purpose Purpose) 
 
 // Fits reports whether it can restore a snapshot.
 func (p *Prestarted) Fits(snapshot *Snapshot) bool {
-	return !snapshot.DiskOnly && proto.Equal(p.in.platform, snapshot.Platform) &&
+	here, needed := p.in.platform, snapshot.Platform
+	return !snapshot.DiskOnly && here.Version == needed.GetVersion() && here.Suits(needed) &&
 		proto.Equal(p.in.images, snapshot.Images) && proto.Equal(p.in.spec, snapshot.Spec)
 }
 

@@ -4,6 +4,7 @@ package nodepb
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -62,7 +63,14 @@ const (
 
 // Describe is for messages to users.
 func (p *Platform) Describe() string {
-	return fmt.Sprintf("%s %s on %s", p.GetRuntime(), p.GetVersion(), p.GetCpu())
+	return fmt.Sprintf("%s %s on %s", p.GetRuntime(), p.GetVersion(), p.describeCPU())
+}
+
+func (p *Platform) describeCPU() string {
+	if len(p.GetCpuFeatures()) == 0 {
+		return p.GetCpu()
+	}
+	return fmt.Sprintf("%s (KVM's CPU features %.4x)", p.Cpu, sha256.Sum256(p.CpuFeatures))
 }
 
 // Describe is for messages to users.
@@ -70,7 +78,7 @@ func (n *Needs) Describe() string {
 	p := n.GetPlatform()
 	parts := []string{p.GetRuntime(), p.GetVersion()}
 	if p.GetCpu() != "" {
-		parts = append(parts, "on", p.Cpu)
+		parts = append(parts, "on", p.describeCPU())
 	}
 	parts = append(parts, "with the images", n.GetImages().GetRoot(), n.GetImages().GetGuest())
 	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
@@ -81,11 +89,24 @@ func (s *Snapshot) Needs() *Needs { return &Needs{Platform: s.GetPlatform(), Ima
 
 // MetBy reports whether a node has all that is needed.
 func (n *Needs) MetBy(r *Report) bool {
-	among := func(want string, has ...string) bool { return want == "" || slices.Contains(has, want) }
 	p, images := n.GetPlatform(), n.GetImages()
-	return among(p.GetRuntime(), r.Platform.GetRuntime()) && among(p.GetCpu(), r.Platform.GetCpu()) &&
-		among(p.GetVersion(), r.Versions...) && among(images.GetRoot(), r.Images...) && among(images.GetGuest(), r.Images...)
+	return r.Platform.Suits(p) && among(p.GetVersion(), r.Versions...) &&
+		among(images.GetRoot(), r.Images...) && among(images.GetGuest(), r.Images...)
 }
+
+// Suits reports whether a host has the kind of runtime and the CPU that a snapshot needs.
+func (p *Platform) Suits(needed *Platform) bool {
+	// Only the bits that both know are compared, since a later release may know more.
+	has, wanted := p.GetCpuFeatures(), needed.GetCpuFeatures()
+	for i := range min(len(has), len(wanted)) {
+		if wanted[i]&^has[i] != 0 {
+			return false
+		}
+	}
+	return among(needed.GetRuntime(), p.GetRuntime()) && among(needed.GetCpu(), p.GetCpu())
+}
+
+func among(want string, has ...string) bool { return want == "" || slices.Contains(has, want) }
 
 // CostMB is what a new copy of a snapshot takes from a node's free memory. An isolate is on the disk,
 // and the node measures the worker that runs it as it does its own processes.

@@ -2889,10 +2889,13 @@ func (x *StoreParts) GetRewrite() bool {
 
 // Platform is what runs a machine.
 type Platform struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Runtime       string                 `protobuf:"bytes,1,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	Cpu           string                 `protobuf:"bytes,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Runtime string                 `protobuf:"bytes,1,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Cpu     string                 `protobuf:"bytes,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	// A bit for each feature of the CPU that a microVM's kernel is offered. Its snapshot needs a host
+	// that offers those, and perhaps more. Empty under gVisor, and in release 33eca20.
+	CpuFeatures   []byte `protobuf:"bytes,330,opt,name=cpu_features,json=cpuFeatures,proto3" json:"cpu_features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2946,6 +2949,13 @@ func (x *Platform) GetCpu() string {
 		return x.Cpu
 	}
 	return ""
+}
+
+func (x *Platform) GetCpuFeatures() []byte {
+	if x != nil {
+		return x.CpuFeatures
+	}
+	return nil
 }
 
 // Sync hands over the template catalogue, and asks for the node's inventory.
@@ -4799,11 +4809,12 @@ const file_nodepb_node_proto_rawDesc = "" +
 	"\n" +
 	"StoreParts\x12+\n" +
 	"\x05needs\x18\x01 \x03(\v2\x15.skerry.node.v1.NeedsR\x05needs\x12\x18\n" +
-	"\arewrite\x18\x02 \x01(\bR\arewrite\"P\n" +
+	"\arewrite\x18\x02 \x01(\bR\arewrite\"t\n" +
 	"\bPlatform\x12\x18\n" +
 	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\tR\x03cpu\"\x8d\x03\n" +
+	"\x03cpu\x18\x03 \x01(\tR\x03cpu\x12\"\n" +
+	"\fcpu_features\x18\xca\x02 \x01(\fR\vcpuFeatures\"\x8d\x03\n" +
 	"\x04Sync\x12+\n" +
 	"\x11catalogue_version\x18\x01 \x01(\x04R\x10catalogueVersion\x12;\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x1d.skerry.directory.v1.TemplateR\ttemplates\x12\x1f\n" +

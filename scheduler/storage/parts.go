@@ -166,7 +166,11 @@ func (p *Parts) Reserve(req placement.Request) (*placement.Reservation, error) {
 // machineOf returns the needs that no part can meet.
 func machineOf(needs *nodepb.Needs) *nodepb.Needs {
 	platform := needs.GetPlatform()
-	return &nodepb.Needs{Platform: &nodepb.Platform{Runtime: platform.GetRuntime(), Cpu: platform.GetCpu()}}
+	return &nodepb.Needs{Platform: &nodepb.Platform{
+		Runtime:     platform.GetRuntime(),
+		Cpu:         platform.GetCpu(),
+		CpuFeatures: platform.GetCpuFeatures(),
+	}}
 }
 
 // couldRun reports whether a node has a snapshot's parts, or may fetch them.

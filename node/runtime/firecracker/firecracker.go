@@ -48,11 +48,12 @@ func (r *Runtime) Info() machine.Info {
 	return machine.Info{
 		Name: nodepb.Firecracker,
 		// A patch release keeps the snapshot format. KVM's state may differ between kernels.
-		Version:   fmt.Sprintf("%s+%d/linux-%s", series(r.cfg.Release), recipe, series(machine.HostKernel())),
-		OwnClock:  true,
-		OwnMemory: true,
-		Programs:  map[string]string{"firecracker": r.cfg.Firecracker, "jailer": r.cfg.Jailer},
-		BootFiles: slices.DeleteFunc([]string{r.cfg.Kernel, r.cfg.Modules}, func(path string) bool { return path == "" }),
+		Version:     fmt.Sprintf("%s+%d/linux-%s", series(r.cfg.Release), recipe, series(machine.HostKernel())),
+		CPUFeatures: guestFeatures(),
+		OwnClock:    true,
+		OwnMemory:   true,
+		Programs:    map[string]string{"firecracker": r.cfg.Firecracker, "jailer": r.cfg.Jailer},
+		BootFiles:   slices.DeleteFunc([]string{r.cfg.Kernel, r.cfg.Modules}, func(path string) bool { return path == "" }),
 	}
 }
 

@@ -48,6 +48,8 @@ type Info struct {
 	Version string
 	// DiskVersion is the same for snapshots of the disk alone. It may be empty.
 	DiskVersion string
+	// CPUFeatures is as in nodepb.Platform.
+	CPUFeatures []byte
 	// Programs are the paths of all that makes this version, by relative names.
 	Programs map[string]string
 	// LoadsOnDemand says that a restore may start before its snapshot's layers are complete.

@@ -3,7 +3,9 @@
 package runtimes
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -17,7 +19,9 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"google.golang.org/protobuf/proto"
 
+	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/proto/nodepb"
 )
 
@@ -25,6 +29,7 @@ func init() {
 	ownTests = func(s suite) {
 		s.run("jail", testJail)
 		s.run("devices", testDevices)
+		s.run("a host with other features", testOtherFeatures)
 		s.run("clones share memory", testClonesShareMemory)
 		s.run("a snapshot holds what changed", testOnlyChanges)
 		s.run("freed memory goes back", testFreedMemory)
@@ -129,6 +134,22 @@ func testDevices(s suite) {
 	s.check(json.Unmarshal(g.api("GET", "/vm/config", ""), &config))
 	s.equal(config, "{[{{{41943040} {2000}}} {{{41943040} {2000}}}] [{{{12500000} {10000}} {{12500000} {10000}}}]}")
 	s.equal(g.sh("cut -c1-10 /sys/class/misc/hw_random/rng_current; sudo head -c 16 /dev/hwrng | wc -c"), "virtio_rng\n16")
+}
+
+func testOtherFeatures(s suite) {
+	here := s.template.Platform.CpuFeatures
+	const leaf1EDX, sse2 = 4, 1 << 26
+	s.equal(binary.BigEndian.Uint32(here[leaf1EDX:])&sse2, sse2)
+
+	madeWith := func(features []byte) *instance.Snapshot {
+		snapshot := &instance.Snapshot{Dir: s.template.Dir, Snapshot: proto.CloneOf(s.template.Snapshot)}
+		snapshot.Platform.CpuFeatures = features
+		return snapshot
+	}
+	_, err := s.host.Restore(s.ctx(), madeWith(bytes.Repeat([]byte{0xff}, len(here))), instance.ForUser)
+	s.contains(fmt.Sprint(err), "KVM's CPU features")
+	// Release 33eca20 recorded none.
+	s.equal(s.restore(madeWith(nil)).sh("echo runs"), "runs")
 }
 
 func (g guest) memory() procfs.ProcSMapsRollup {
