@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,14 +20,17 @@ type turn struct {
 	*clock
 	conn  *isolatepb.Conn
 	start *isolatepb.Start
+	files *files
 
 	pagesDue bool               // the node is sending pages, which have to be read before anything else
 	outcome  *isolatepb.TurnEnd // has the time and the stop, once the engine has returned
 }
 
 func newTurn(conn *isolatepb.Conn, start *isolatepb.Start) *turn {
+	clock := newClock(time.Duration(start.GetTurn().GetLimits().GetRunNanos()))
 	return &turn{
-		clock:    newClock(time.Duration(start.GetTurn().GetLimits().GetRunNanos())),
+		clock:    clock,
+		files:    newFiles(conn, clock),
 		conn:     conn,
 		start:    start,
 		pagesDue: start.HasPages,
@@ -76,6 +80,7 @@ func (t *turn) runEngine(slot *slots.Slot) (err error) {
 		work.Events = slices.Insert(work.Events, 0, newCopy)
 	}
 	t.outcome.Waiting, err = slot.Run(work, t)
+	err = cmp.Or(t.files.settle(), err)
 	t.outcome.RanNanos = int64(t.ran())
 	t.outcome.Stop = t.Check()
 	return err
@@ -127,19 +132,7 @@ func (t *turn) Emit(effect *isolatepb.Effect) (err error) {
 
 // File implements engine.Host.
 func (t *turn) File(request *isolatepb.FileRequest) *isolatepb.FileResponse {
-	answer := &isolatepb.NodeMessage{}
-	var err error
-	waited := t.pause(func() {
-		err = t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_File{File: request}})
-		if err == nil {
-			err = t.conn.Receive(answer)
-		}
-	})
-	t.charge(max(0, waited-time.Duration(answer.DelayNanos)))
-	if answer.GetFile() != nil {
-		return answer.GetFile()
-	}
-	return &isolatepb.FileResponse{Error: &isolatepb.Exception{Name: "EIO", Message: fmt.Sprint(err)}}
+	return t.files.do(request)
 }
 
 // fail ends a turn that leaves no state.
@@ -151,6 +144,7 @@ func (t *turn) fail(cause error) error {
 		RanNanos: t.outcome.RanNanos,
 		Stop:     t.outcome.Stop,
 	}
+	_ = t.files.settle() // after a panic, answers may still be due
 	// If this fails, either the pages have ended or so has the connection.
 	_ = t.receivePages(func(*isolatepb.Pages) error { return nil })
 	return t.conn.Send(&isolatepb.WorkerMessage{Kind: &isolatepb.WorkerMessage_Failure{Failure: failure}})

@@ -16,6 +16,11 @@ const (
 	MaxMessageBytes = 40 << 20
 	// MaxFileBytes bounds the data of one FileRequest or FileResponse.
 	MaxFileBytes = 8 << 20
+	// MaxWritesAhead bounds the writes that a worker sends before it reads their answers, which have to
+	// fit in a socket's buffer. MaxAheadBytes and MaxAheadPathBytes bound each one's data and path.
+	MaxWritesAhead    = 64
+	MaxAheadBytes     = 16 << 10
+	MaxAheadPathBytes = 1 << 10
 
 	// WorkerMemoryMB is what a worker's machine may use. Like every limit it is a ceiling, not a reservation.
 	WorkerMemoryMB = 4096

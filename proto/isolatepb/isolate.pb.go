@@ -1970,7 +1970,7 @@ func (x *AbortFetch) GetId() uint64 {
 	return 0
 }
 
-// A FileRequest is answered before the turn goes on.
+// FileRequests are answered in order. A worker reads all the answers before it ends the turn.
 type FileRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Op    FileRequest_Op         `protobuf:"varint,1,opt,name=op,proto3,enum=skerry.isolate.v1.FileRequest_Op" json:"op,omitempty"`
@@ -2069,9 +2069,11 @@ func (x *FileRequest) GetLength() int64 {
 type FileResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name is that of an errno, such as "ENOENT".
-	Error         *Exception   `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
-	Data          []byte       `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	Entries       []*FileEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	Error   *Exception   `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	Data    []byte       `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Entries []*FileEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// After a write: the files have room for MaxWritesAhead more, of MaxAheadBytes and MaxAheadPathBytes each.
+	HasRoom       bool `protobuf:"varint,4,opt,name=has_room,json=hasRoom,proto3" json:"has_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2125,6 +2127,13 @@ func (x *FileResponse) GetEntries() []*FileEntry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *FileResponse) GetHasRoom() bool {
+	if x != nil {
+		return x.HasRoom
+	}
+	return false
 }
 
 type FileEntry struct {
@@ -2824,11 +2833,12 @@ const file_isolatepb_isolate_proto_rawDesc = "" +
 	"\aOP_LIST\x10\x05\x12\x0f\n" +
 	"\vOP_MAKE_DIR\x10\x06\x12\r\n" +
 	"\tOP_REMOVE\x10\a\x12\r\n" +
-	"\tOP_RENAME\x10\b\"\x8e\x01\n" +
+	"\tOP_RENAME\x10\b\"\xa9\x01\n" +
 	"\fFileResponse\x122\n" +
 	"\x05error\x18\x01 \x01(\v2\x1c.skerry.isolate.v1.ExceptionR\x05error\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x126\n" +
-	"\aentries\x18\x03 \x03(\v2\x1c.skerry.isolate.v1.FileEntryR\aentries\"\x8e\x01\n" +
+	"\aentries\x18\x03 \x03(\v2\x1c.skerry.isolate.v1.FileEntryR\aentries\x12\x19\n" +
+	"\bhas_room\x18\x04 \x01(\bR\ahasRoom\"\x8e\x01\n" +
 	"\tFileEntry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x06is_dir\x18\x02 \x01(\bR\x05isDir\x12\x12\n" +

@@ -50,10 +50,18 @@ func (f *FS) serve(req *isolatepb.FileRequest, resp *isolatepb.FileResponse) (er
 	default:
 		err = fmt.Errorf("this node is of an earlier release than the sandbox (%w)", syscall.ENOSYS)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = f.commit(b)
 	}
-	return f.commit(b)
+	resp.HasRoom = f.checkRoom(writesAhead) == nil
+	return err
+}
+
+// writesAhead is the most that a worker writes before it reads an answer.
+var writesAhead = usage{
+	bytes:     isolatepb.MaxWritesAhead * isolatepb.MaxAheadBytes,
+	entries:   isolatepb.MaxWritesAhead,
+	nameBytes: isolatepb.MaxWritesAhead * isolatepb.MaxAheadPathBytes,
 }
 
 func (b *batch) makeDir(name string, withParents bool) error {

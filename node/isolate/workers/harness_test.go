@@ -16,7 +16,8 @@ import (
 
 // A toy is an engine whose cells are commands on its state, with semicolons between them.
 type toy struct {
-	ended <-chan struct{} // the test's
+	ended   <-chan struct{} // the test's
+	signals chan struct{}
 }
 
 func (toy) Version() string                 { return "toy-1" }
@@ -79,6 +80,10 @@ func (s *toySlot) do(command string, host engine.Host) error {
 		if text == "show" {
 			return show(answer.Data)
 		}
+	case "read", "write", "append", "mkdir", "remove":
+		return show(useFiles(verb, n, text, host.File))
+	case "signal":
+		s.signals <- struct{}{}
 	case "flood":
 		for host.Check() == isolatepb.Stop_STOP_NONE && n > 0 {
 			n--
@@ -108,13 +113,15 @@ type rig struct {
 	*testing.T
 	pool     *workers.Pool
 	machines *workerstest.Machines
+	signals  chan struct{} // from the command "signal"
 }
 
 func newRig(t *testing.T, bounds workers.Bounds) rig {
 	t.Parallel()
-	engines := workerstest.Engines{isolatepb.Engine_ENGINE_QUICKJS: toy{t.Context().Done()}}
+	signals := make(chan struct{})
+	engines := workerstest.Engines{isolatepb.Engine_ENGINE_QUICKJS: toy{t.Context().Done(), signals}}
 	pool, machines := workerstest.NewPool(t, engines, bounds)
-	return rig{t, pool, machines}
+	return rig{t, pool, machines, signals}
 }
 
 func (r rig) context(tenant string) *workers.Context {

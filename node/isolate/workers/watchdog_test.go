@@ -136,7 +136,7 @@ func scripted(t *testing.T, answer func(*isolatepb.NodeMessage, *isolatepb.Conn)
 	bounds := workers.Bounds{Grace: 300 * time.Millisecond}
 	pool := workers.New(workers.Config{Machines: machines, Bounds: bounds, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(pool.Close)
-	return rig{t, pool, machines}
+	return rig{T: t, pool: pool, machines: machines}
 }
 
 func say(t *testing.T, conn *isolatepb.Conn, texts ...string) {

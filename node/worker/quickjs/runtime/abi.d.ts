@@ -124,7 +124,7 @@ interface FetchRequest {
 }
 
 interface FileRequest {
-  /** A read gives the bytes from `offset`, and may give fewer than there are. It gives none at the file's end. */
+  /** A read gives the bytes from `offset`. It may stop after 8 MiB or more, and gives fewer only at the file's end. */
   op: "read" | "write" | "append" | "stat" | "list" | "mkdir" | "remove" | "rename";
   /** Absolute and clean, as is `to`. */
   path: string;

@@ -4,7 +4,7 @@ import { cwd } from "./environment.js";
 import { host, library, newError } from "./outside.js";
 
 const MAX_PATH_CHARS = 4096;
-const MAX_WRITE_BYTES = 8 << 20;
+const MAX_PART_BYTES = 8 << 20;
 const SYSTEM_CALLS = {
   read: "open",
   write: "open",
@@ -87,6 +87,7 @@ export function read(path) {
     if (!data?.length) break;
     parts.push(data);
     size += data.length;
+    if (data.length < MAX_PART_BYTES) break;
   }
   if (parts.length === 1) return parts[0];
   const whole = library.newBytes(size);
@@ -104,7 +105,7 @@ export function read(path) {
  * @param {boolean} appends
  */
 export function write(path, data, appends) {
-  for (let start = 0; start === 0 || start < data.length; start += MAX_WRITE_BYTES) {
-    request({ op: appends || start > 0 ? "append" : "write", path }, subarray.call(data, start, start + MAX_WRITE_BYTES));
+  for (let start = 0; start === 0 || start < data.length; start += MAX_PART_BYTES) {
+    request({ op: appends || start > 0 ? "append" : "write", path }, subarray.call(data, start, start + MAX_PART_BYTES));
   }
 }
