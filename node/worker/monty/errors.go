@@ -93,19 +93,31 @@ var gaps = regexp.MustCompile(`^(` + strings.Join([]string{
 		`\w*ExceptionGroup|(BlockingIO|BrokenPipe|Buffer|ChildProcess|Connection\w*|EOF|Environment|FloatingPoint|IO|` +
 		`Indentation|Interrupted|ProcessLookup|Reference|System|Tab|Unicode|UnicodeTranslate)Error|` +
 		`GeneratorExit|StopAsyncIteration|\w*Warning)'`,
-	`AttributeError: (module '|'module' object|'_io\.|'function' object|'\w+Error' object|'Exception' object)`,
+	`\w+: .*\bnot yet supported\b`,
+	// A name with a dot is that of a class of the standard library.
+	`AttributeError: (module '|(type object )?'(module|function|\w+\.[\w.]+|\w+Error|Exception|PosixPath|Decimal|` +
+		`Counter|defaultdict|deque|bytes|frozenset|range|slice)')`,
+	`AttributeError: .* has no attribute '__\w+__'`,
+	`LookupError: unknown encoding`,
+	`TypeError: (\w+_text\(\) takes no keyword|JSON\w+coder\.__init__\(\) got an unexpected|Pattern\.\w+\(\) takes|` +
+		`'typing\.|cannot create 'object')`,
 	`ImportError: (cannot import name|attempted relative import)`,
 	`TypeError: 'list' object is not an iterator`, // a generator expression makes a list
 	`\w+: (print\(\) 'file' argument|exclusive creation mode|update modes)`,
 	`ModuleNotFoundError: .* is not a package`,
 }, "|") + `)`)
 
+var missingAttribute = regexp.MustCompile(`^(?:type object )?'(\w+)' (?:object )?has no attribute '(\w+)'$`)
+
 func isBeyondSubset(e *montypb.Exception) bool {
 	var line string
 	if len(e.Frames) > 0 {
 		line = strings.TrimSpace(source.Original(e.Frames[len(e.Frames)-1].Code))
 	}
+	missing := missingAttribute.FindStringSubmatch(e.Message)
 	switch {
+	case missing != nil && source.CPythonHas(missing[1], missing[2]):
+		return true
 	case e.Class == "NotImplementedError" && !strings.Contains(line, "raise NotImplementedError"):
 		return true
 	case e.Class == "SyntaxError" && (strings.HasPrefix(line, "!") || strings.HasPrefix(line, "%")):

@@ -16,6 +16,8 @@ _builtins: dict[str, Any] = {}
 
 variables = locals
 _isinstance = isinstance
+_hasattr = hasattr
+_next = next
 
 _FORMATS = {
     "_repr_html_": "text/html",
@@ -30,7 +32,7 @@ _FORMATS = {
 def formats(value: Any) -> dict[str, Any]:
     found = {"text/plain": repr(value)}
     for method, mime in _FORMATS.items():
-        if hasattr(value, method) and not _isinstance(value, type):
+        if _hasattr(value, method) and not _isinstance(value, type):
             found[mime] = getattr(value, method)()
     return found
 
@@ -87,6 +89,40 @@ def caught() -> type[BaseException]:
         if view(error) is not error:
             return type(error)
         return KeyboardInterrupt if _isinstance(error, SystemExit) else SystemExit
+
+
+def next(items: list[Any], *fallback: Any) -> Any:
+    """Takes what a generator expression gives, which is a list."""
+    return _next(iter(items), *fallback)
+
+
+def hasattr(value: Any, name: str) -> bool:
+    """Also finds the methods of built-in types, which Monty knows only when they are called."""
+    if _hasattr(value, name):
+        return True
+    if not name.isidentifier():
+        return False
+    if name == "__getitem__":
+        return _isinstance(value, (str, bytes, list, tuple, dict, range))
+    if name in ("__iter__", "__len__"):
+        try:
+            _ = iter(value) if name == "__iter__" else len(value)
+        except TypeError:
+            return False
+        return True
+    try:
+        # No method that changes its object takes these arguments.
+        eval(f"value.{name}(0, 0, 0, 0, 0)", {"value": value})
+    except Exception as error:  # noqa: BLE001
+        return not _isinstance(error, (AttributeError, SyntaxError))
+    return True
+
+
+def utf8(encoding: str | None, _skerry_end: int) -> dict[str, Any]:
+    """Stands for the argument of Path.read_text and write_text, which take none."""
+    if encoding is not None and encoding.lower() not in ("utf-8", "utf8", "utf_8"):
+        raise NotImplementedError(f"Monty reads and writes text only as UTF-8, not as {encoding}")
+    return {}
 
 
 class _Environ:

@@ -49,7 +49,7 @@ func Prepare(code string) (Cell, error) {
 	if err := t.checkMethods(); err != nil {
 		return Cell{}, err
 	}
-	edits := slices.Concat(t.toolErrorEdits(), t.environEdits())
+	edits := slices.Concat(t.toolErrorEdits(), t.environEdits(), t.idiomEdits())
 	cell := Cell{
 		NeedsHelpers: len(edits) > 0 || t.mentions("ToolError") || t.mentions("display"),
 		HasFunctions: t.mentions("def") || t.mentions("lambda"),
@@ -97,7 +97,9 @@ func dedent(code string) string {
 }
 
 func apply(code string, edits []edit) string {
-	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.start, b.start) })
+	slices.SortStableFunc(edits, func(a, b edit) int {
+		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.end, b.end))
+	})
 	var edited strings.Builder
 	var at int32
 	for _, e := range edits {
@@ -112,6 +114,7 @@ func apply(code string, edits []edit) string {
 var (
 	errorViews = regexp.MustCompile(`_skerry\.view\(([^)]*)\)`)
 	otherEdits = strings.NewReplacer(beforeValue, "", caughtClass, "ToolError",
+		beforeBound, "", beforeUnbound, "", afterMethod, "", beforeEncoding, "", afterEncoding, "",
 		environSave, "", environDraft, "os.environ", environ, "os.environ", Helpers+".", "")
 )
 

@@ -60,6 +60,8 @@ func FuzzEditsCanBeUndone(f *testing.F) {
 	f.Add("try: a()\nexcept ToolError as e: os.environ['A'] = f'{e.name}'\nisinstance(e, ToolError)")
 	f.Add("async def f(): await (lambda: os.environ.pop('A'))()\nf'{a:{b}}' \\")
 	f.Add("os.environ[")
+	f.Add("max(d, key=d.get), map(str.strip, next(x for x in p.read_text(encoding=hasattr(a, b)))), map(), next()")
+	f.Add("sorted(key=), a.read_text(encoding=), map(os.environ.pop), next(())")
 	f.Fuzz(func(t *testing.T, code string) {
 		cell, err := Prepare(code)
 		if err != nil || strings.Contains(code, Helpers) {
