@@ -32,7 +32,8 @@ type source struct {
 // resolveSource finds a create's source. It gives the body a template's plain name, or a
 // snapshot's ID and its limit on regions.
 func (h *Handlers) resolveSource(c echo.Context, body *api.NewSandbox) (source, error) {
-	const stock = "the stock templates are " + api.TemplateBase + " and " + api.TemplateInterpreter
+	const stock = "the stock templates are " + api.TemplateBase + ", " + api.TemplateInterpreter + ", " +
+		api.TemplateIsolateJS + " and " + api.TemplateIsolatePython
 	if reference, ok := body.Metadata[api.MetadataImage]; ok {
 		return h.imageSource(c, body, strings.TrimSpace(reference))
 	}

@@ -35,7 +35,7 @@ type Handler struct {
 // NewHandler returns one for any number of tenants.
 func NewHandler() *Handler {
 	server := newServer()
-	server.AddReceivingMiddleware(describeSessionless)
+	server.AddReceivingMiddleware(describeIsolates, describeSessionless)
 	options := &mcp.StreamableHTTPOptions{
 		Stateless:           true,
 		MaxRequestBodyBytes: maxMessageBytes,

@@ -17,14 +17,16 @@ import (
 
 const defaultCallTime = 5 * time.Minute
 
-const cutNotice = " The middle of long output is left out, so write large results to files."
+const (
+	aboutCells = "Run code in a sandbox, like a notebook cell: variables, functions and imports last from call to call. "
+	cutNotice  = " The middle of long output is left out, so write large results to files."
+)
 
 func addRunTools(server *mcp.Server) {
 	addTool(server, &mcp.Tool{
 		Name:  "run_code",
 		Title: "Run code",
-		Description: "Run code in a sandbox, like a notebook cell: " +
-			"variables, functions and imports last from call to call. " +
+		Description: aboutCells +
 			"It returns what was printed, the value of the last expression, and plots as images. " +
 			"Python has numpy, pandas and matplotlib; install more with run_command." + cutNotice,
 	}, within(runCode))

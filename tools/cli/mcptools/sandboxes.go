@@ -16,10 +16,6 @@ import (
 // maxListed bounds the answer of list_sandboxes.
 const maxListed = 200
 
-// isolateNotice corrects the tools' descriptions, which are of Linux sandboxes.
-const isolateNotice = "It is an isolate, with no Linux, commands or packages. " +
-	"run_code takes JavaScript (the default in isolate-js), TypeScript, or a subset of Python (in isolate-python)."
-
 func addSandboxTools(server *mcp.Server) {
 	additive := &mcp.ToolAnnotations{DestructiveHint: new(false)}
 	addTool(server, &mcp.Tool{

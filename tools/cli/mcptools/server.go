@@ -25,8 +25,9 @@ const (
 	progressEvery = 10 * time.Second
 )
 
-const instructions = "These tools work in sandboxes: " +
-	"isolated Linux machines, where you have sudo and can install packages.\n" +
+const linuxSandboxes = "isolated Linux machines, where you have sudo and can install packages"
+
+const instructions = "These tools work in sandboxes: " + linuxSandboxes + ".\n" +
 	"No set-up is needed. " +
 	"A call without sandbox_id goes to your default sandbox, which starts by itself and keeps its\n" +
 	"variables and files between calls. " +

@@ -15,8 +15,7 @@ import (
 // firstSessionless is the first version of the protocol that has no sessions.
 const firstSessionless = "2026-07-28"
 
-const sessionlessInstructions = "These tools work in sandboxes: " +
-	"isolated Linux machines, where you have sudo and can install packages.\n" +
+const sessionlessInstructions = "These tools work in sandboxes: " + linuxSandboxes + ".\n" +
 	"Call create_sandbox first, and pass the sandbox_id that it returns to every other tool. " +
 	"A sandbox keeps its\n" +
 	"variables and files between calls. " +

@@ -27,7 +27,9 @@ func ServeStdio(ctx context.Context, url, key string, create skerry.CreateOption
 	var renewing sync.WaitGroup
 	renewing.Go(func() { s.renew(serving) })
 	transport := &mcp.StdioTransport{MaxLineLength: maxMessageBytes}
-	err := newServer().Run(withCaller(serving, &caller{session: s, left: serving}), transport)
+	server := newServer()
+	server.AddReceivingMiddleware(describeIsolates)
+	err := server.Run(withCaller(serving, &caller{session: s, left: serving}), transport)
 	stop()
 	renewing.Wait()
 	if ctx.Err() != nil {
