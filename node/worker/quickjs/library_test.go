@@ -72,6 +72,20 @@ func TestWebAPIs(t *testing.T) {
 	)
 }
 
+// What is wanted here is what Node.js gives.
+func TestDatesWithOptions(t *testing.T) {
+	newRig(t).expect(
+		"const date = new Date('2024-03-05T14:07:09Z'), year = 'numeric', day = 'numeric'", "",
+		"date.toLocaleDateString('en-US', {weekday: 'long', year, month: 'long', day})", "Tuesday, March 5, 2024",
+		"date.toLocaleDateString(undefined, {year: '2-digit', month: '2-digit', day: '2-digit'})", "03/05/24",
+		"date.toLocaleString('default', {month: 'short', year})", "Mar 2024",
+		"date.toLocaleString('en', {month: 'long', day, hour: 'numeric', minute: 'numeric'})", "March 5 at 2:07 PM",
+		"date.toLocaleTimeString('en', {hour: '2-digit', minute: '2-digit'})", "02:07 PM",
+		"date.toLocaleString('en', {hour12: false, timeZone: 'UTC'})", "3/5/2024, 14:07:09",
+		"date.toLocaleDateString('en', {hour: 'numeric'})", "3/5/2024, 2 PM",
+	)
+}
+
 func TestClocks(t *testing.T) {
 	r := newRig(t)
 	code := "[Date.now(), performance.timeOrigin + performance.now()].map((t) => t >= %d && t < %[1]d + 6e5)"

@@ -46,6 +46,13 @@ func TestWhatIsMissingNamesTheTemplate(t *testing.T) {
 		"await import('lodash')", "Error: Cannot find module 'lodash': it is not in a node_modules folder "+
 			"among the sandbox's files, and an isolate has no npm"+use,
 		"require('fs').createReadStream('a')", "Error: an isolate has no fs.createReadStream"+use,
+		"require('util').types.isDate(1)", "Error: an isolate has no util.types.isDate"+use,
+		"require('fs').writeSync(1, 'a')", "Error: an isolate has no fs.write"+use,
+		"process.stdin.on('data', Object)", "Error: an isolate has no process.stdin.on"+use,
+		"new TextDecoder('latin1')", "RangeError: The encoding label provided ('latin1') is not supported. "+
+			"(an isolate has no encoding latin1"+use+")",
+		"new Date().toLocaleString('en', {year: 'numeric', day: 'numeric'})",
+		"Error: an isolate has no Intl, which these options need"+use,
 		"import {glob} from 'node:fs'",
 		"SyntaxError: The module 'node:fs' has no export named 'glob': an isolate has no glob in node:fs"+use,
 		"(1).toLocaleString('de')", "Error: an isolate has no locale de, only en-US"+use,

@@ -10,6 +10,7 @@ const MAX_ERROR_CHARS = 256 << 10;
 // These stay undefined, since libraries test for them.
 const MISSING_GLOBAL =
   /^(Intl|WebAssembly|Atomics|WebSocket|Worker|BroadcastChannel|MessageChannel|EventSource|(?:Writable|Transform|Compression|Decompression|Text(?:En|De)coder)Stream) is not defined$/;
+const MISSING_ENCODING = /^The encoding label provided \('(.{1,40})'\) is not supported\.$/;
 
 /**
  * @param {number} stream
@@ -47,15 +48,26 @@ export function describe(thrown) {
     let trace = clip(inspect(thrown));
     // QuickJS lets an async generator or a promise's executor turn this into a rejection.
     if (name === "InternalError" && value === "out of memory") name = "MemoryError";
-    const missing = name === "ReferenceError" && MISSING_GLOBAL.exec(value);
-    if (missing) {
-      trace = trace.replace(value, `$&: ${notInIsolate(missing[1])}`);
-      value += `: ${notInIsolate(missing[1])}`;
+    const advice = adviceFor(name, value);
+    if (advice) {
+      trace = trace.replace(value, (message) => message + advice);
+      value += advice;
     }
     return { name: clip(`${name}`), value, traceback: `${excerpt(trace)}${trace}\n` };
   } catch {
     return { name: "Error", value: "<the error could not be formatted>", traceback: "Error\n" };
   }
+}
+
+/**
+ * Gives what to add to an error of the engine's own, if that is about something which an isolate lacks.
+ * @type {(name: string, message: string) => string}
+ */
+function adviceFor(name, message) {
+  const global = name === "ReferenceError" && MISSING_GLOBAL.exec(message);
+  if (global) return `: ${notInIsolate(global[1])}`;
+  const encoding = name === "RangeError" && MISSING_ENCODING.exec(message);
+  return encoding ? ` (${notInIsolate(`encoding ${encoding[1]}`)})` : "";
 }
 
 /** @param {string} text */

@@ -77,6 +77,7 @@ export const nodeCrypto = {
   },
   ...refusing(
     "crypto",
-    "createCipheriv createDecipheriv createSign createVerify generateKeyPairSync pbkdf2Sync scryptSync timingSafeEqual",
+    `createCipheriv createDecipheriv createPrivateKey createPublicKey createSign createVerify generateKeyPair generateKeyPairSync hash
+    pbkdf2 pbkdf2Sync randomFillSync scrypt scryptSync sign timingSafeEqual verify`,
   ),
 };

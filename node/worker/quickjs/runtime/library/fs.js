@@ -132,7 +132,7 @@ const operations = {
     if (!stat(folder)?.isDirectory()) throw failure("ENOTDIR", "not a directory", "rmdir", pathOf(folder));
     kernel.fileRequest({ op: "remove", path: pathOf(folder), recursive: optionsOf(options).recursive });
   },
-  ...refusing("fs", "chmod chown cp link open opendir readlink realpath symlink truncate utimes"),
+  ...refusing("fs", "chmod chown cp link open opendir read readlink realpath symlink truncate utimes write"),
 };
 
 /** @type {Record<string, any>} */

@@ -1,5 +1,6 @@
 // QuickJS has no locales, and its toLocaleString and localeCompare ignore their arguments. These give what Node.js gives
 // for en-US in the common cases, and refuse the rest.
+import { DATE_OPTIONS, showDate } from "./dates.js";
 import { unsupported } from "./kernel.js";
 
 /**
@@ -45,18 +46,10 @@ function formatNumber(number, locales, options) {
   return sign + (options?.useGrouping === false ? whole : grouped(whole)) + (fraction ? `.${fraction}` : "");
 }
 
-/** @param {number} number */
-const twoDigits = (number) => `${number}`.padStart(2, "0");
-/** @param {Date} date */
-const dayOf = (date) => `${date.getMonth() + 1}/${date.getDate()}/${date.getFullYear()}`;
-/** @param {Date} date */
-const timeOf = (date) =>
-  `${date.getHours() % 12 || 12}:${twoDigits(date.getMinutes())}:${twoDigits(date.getSeconds())} ${date.getHours() < 12 ? "AM" : "PM"}`;
-
-/** @type {(date: Date, locales: unknown, options: any, show: (date: Date) => string) => string} */
-function formatDate(date, locales, options, show) {
-  check(locales, options, options?.timeZone === "UTC" ? ["timeZone"] : []);
-  return Number.isNaN(Date.prototype.getTime.call(date)) ? "Invalid Date" : show(date);
+/** @type {(date: Date, locales: unknown, options: any, usual: "day" | "time" | "both") => string} */
+function formatDate(date, locales, options, usual) {
+  check(locales, options, [...DATE_OPTIONS, ...(options?.timeZone === "UTC" ? ["timeZone"] : [])]);
+  return Number.isNaN(Date.prototype.getTime.call(date)) ? "Invalid Date" : showDate(date, options, usual);
 }
 
 // ASCII's other characters, in the order that Unicode's collation gives them. All come before the digits.
@@ -130,13 +123,13 @@ export function replaceLocaleMethods() {
   });
   replace(Date.prototype, {
     toLocaleString(/** @type {any[]} */ ...given) {
-      return formatDate(this, given[0], given[1], (date) => `${dayOf(date)}, ${timeOf(date)}`);
+      return formatDate(this, given[0], given[1], "both");
     },
     toLocaleDateString(/** @type {any[]} */ ...given) {
-      return formatDate(this, given[0], given[1], dayOf);
+      return formatDate(this, given[0], given[1], "day");
     },
     toLocaleTimeString(/** @type {any[]} */ ...given) {
-      return formatDate(this, given[0], given[1], timeOf);
+      return formatDate(this, given[0], given[1], "time");
     },
   });
   replace(String.prototype, {

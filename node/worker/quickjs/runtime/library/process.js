@@ -45,6 +45,7 @@ export const process = {
   versions: {},
   stdout: writable(1),
   stderr: writable(2),
+  stdin: { isTTY: false, ...refusing("process.stdin", "on once read resume setEncoding") },
   hrtime,
   uptime: () => performance.now() / 1000,
   cwd: () => kernel.cwd(),

@@ -27,4 +27,5 @@ export const util = {
   TextDecoder,
   TextEncoder,
   ...refusing("util", "callbackify deprecate inherits isDeepStrictEqual parseArgs styleText"),
+  types: refusing("util.types", "isAsyncFunction isDate isMap isNativeError isPromise isRegExp isSet isTypedArray"),
 };
