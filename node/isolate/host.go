@@ -9,6 +9,7 @@
 //	cells    the contexts in that, and the routes and the events that run them
 //	fetch    the requests that they make
 //	workers  the machines in which engines take their turns
+//	booking  what the agent may hold in its memory for them
 package isolate
 
 import (
@@ -25,6 +26,7 @@ import (
 
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/isolate/files"
+	"skerry.dev/skerry/node/isolate/portable"
 	"skerry.dev/skerry/node/isolate/state"
 	"skerry.dev/skerry/node/isolate/workers"
 	"skerry.dev/skerry/proto/directorypb"
@@ -220,6 +222,7 @@ func (in *Instance) adopt(place *nodepb.Place) error {
 	if !in.host.cfg.Images.PinImage(in.image) {
 		return fmt.Errorf("the image %s, which has its engine, is gone", in.image)
 	}
+	_ = portable.RemoveScratch(in.dir) // or the next export does
 	in.attach(found)
 	return in.openCells(place)
 }

@@ -48,7 +48,10 @@ func TestACopyKeepsItsEngineUnlessItHasOnlyFiles(t *testing.T) {
 func TestTheNextAgentAdoptsOnlyWhatIsClaimed(t *testing.T) {
 	dir := t.TempDir()
 	first := newHost(t, dir, "image")
-	claimed(t, first, "kept").Detach()
+	kept := claimed(t, first, "kept")
+	kept.Detach()
+	halfExported := filepath.Join(kept.dir, "export")
+	check(t, os.Mkdir(halfExported, 0o700))
 	check(t, claimed(t, first, "paused").Disclaim())
 	claimed(t, first, "killed").Destroy()
 	first.Close()
@@ -70,6 +73,9 @@ func TestTheNextAgentAdoptsOnlyWhatIsClaimed(t *testing.T) {
 	folders, err := os.ReadDir(dir)
 	check(t, err)
 	equal(t, len(folders), 1)
+	if _, err := os.Stat(halfExported); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("an export's work is left: %v", err)
+	}
 }
 
 func TestAPausedIsolateAcknowledgesNothing(t *testing.T) {
@@ -140,6 +146,25 @@ func TestAStalledUploadIsCut(t *testing.T) {
 		_, err = send(t.Context(), in, http.MethodPost, "/files?path=f", silent) //nolint:bodyclose // there is none
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("it ended with %v", err)
+		}
+	})
+}
+
+func TestAClientThatReadsNothingIsCut(t *testing.T) {
+	h := newHost(t, t.TempDir(), "image")
+	h.routes = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute)) // the reader tells
+		_, _ = w.Write(make([]byte, 2*maxBuffered))
+	})
+	synctest.Test(t, func(t *testing.T) {
+		in, err := h.allocate(newPlace("stalled").Spec(), "image")
+		check(t, err)
+		resp, err := send(t.Context(), in, http.MethodPost, "/execute", nil)
+		check(t, err)
+		defer resp.Body.Close()
+		time.Sleep(2 * time.Minute)
+		if _, err := io.ReadAll(resp.Body); err == nil {
+			t.Error("it was waited for")
 		}
 	})
 }

@@ -58,8 +58,8 @@ type answer struct {
 	// end ends ctx, once the caller has done with the call.
 	end   func()
 	begun chan *http.Response
-	// readDeadline is zero if there is none.
-	readDeadline time.Time
+	// The deadlines are zero if there are none.
+	readDeadline, writeDeadline time.Time
 
 	header http.Header
 	resp   *http.Response // nil until WriteHeader
@@ -98,15 +98,27 @@ func (w *answer) SetReadDeadline(deadline time.Time) error {
 	return nil
 }
 
+// SetWriteDeadline is the same for a write that waits for the caller to read.
+func (w *answer) SetWriteDeadline(deadline time.Time) error {
+	w.writeDeadline = deadline
+	return nil
+}
+
+// cutAt ends the call at a deadline, unless stop is called first.
+func (w *answer) cutAt(deadline time.Time) (stop func() bool) {
+	if deadline.IsZero() {
+		return func() bool { return true }
+	}
+	return time.AfterFunc(time.Until(deadline), w.end).Stop
+}
+
 type requestBody struct {
 	io.ReadCloser
 	w *answer
 }
 
 func (b requestBody) Read(p []byte) (int, error) {
-	if !b.w.readDeadline.IsZero() {
-		defer time.AfterFunc(time.Until(b.w.readDeadline), b.w.end).Stop()
-	}
+	defer b.w.cutAt(b.w.readDeadline)()
 	return b.ReadCloser.Read(p)
 }
 
@@ -134,6 +146,12 @@ func (w *answer) Write(p []byte) (int, error) {
 	if err := w.FlushError(); err != nil {
 		return 0, err
 	}
+	return w.pass(p)
+}
+
+// pass returns once the caller has read p.
+func (w *answer) pass(p []byte) (int, error) {
+	defer w.cutAt(w.writeDeadline)()
 	return w.stream.Write(p)
 }
 
@@ -156,7 +174,7 @@ func (w *answer) FlushError() error {
 	if len(w.buffer) == 0 {
 		return nil
 	}
-	_, err := w.stream.Write(w.buffer)
+	_, err := w.pass(w.buffer)
 	w.buffer = w.buffer[:0]
 	return err
 }

@@ -18,6 +18,12 @@ import (
 	"skerry.dev/skerry/node/isolate/state"
 )
 
+// scratchDir is where an export works, in the isolate's folder.
+const scratchDir = "export"
+
+// RemoveScratch removes what an export has left in an isolate's folder, if its agent was killed.
+func RemoveScratch(dir string) error { return os.RemoveAll(filepath.Join(dir, scratchDir)) }
+
 // serveExport writes the snapshot to the disk first. So a failure has a status, and a slow client holds no worker.
 func (in Isolate) serveExport(ctx context.Context, w http.ResponseWriter, _ *http.Request) error {
 	select {
@@ -30,8 +36,8 @@ func (in Isolate) serveExport(ctx context.Context, w http.ResponseWriter, _ *htt
 		return cellapi.Refuse(http.StatusInsufficientStorage,
 			"%v, and an export is written there first; have the operator add space", diskspace.ErrFull)
 	}
-	scratch := filepath.Join(in.Dir, "export")
-	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil { // an earlier agent's
+	scratch := filepath.Join(in.Dir, scratchDir)
+	if err := errors.Join(RemoveScratch(in.Dir), os.Mkdir(scratch, 0o700)); err != nil {
 		return err
 	}
 	defer os.RemoveAll(scratch)
