@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 // TestInMicroVMs has what depends on the guest's kernel, out of tests that are too long for the lab.
 func TestInMicroVMs(t *testing.T) {
 	w := startWorld(t, "--regions=1", "--schedulers=1", "--pool=0")
+	w.runWithEachIsolate("copies", testCopiesOfAnIsolate)
+
 	w.run("a built template", func(w world) {
 		w.build("small", "--archive", w.saved(w.smallImage()), "--memory-mb=256")
 		w.build("site", "--memory-mb=256", w.dockerfile("FROM template/small", "WORKDIR /srv", "COPY Dockerfile .",
@@ -85,5 +88,42 @@ func TestInMicroVMs(t *testing.T) {
 			w.check(err)
 			return len(samples) > 0 && samples[len(samples)-1].MemUsed > 0 && samples[len(samples)-1].DiskTotal > 0
 		})
+	})
+}
+
+// TestMicroVMsAcrossRegions has three, since a failover needs a majority of them. Each has one node.
+func TestMicroVMsAcrossRegions(t *testing.T) {
+	w := startWorld(t, "--schedulers=1", "--pool=0")
+	w.run("a move", func(w world) {
+		b := w.create(options{Template: api.TemplateBase, Location: seattle, Timeout: time.Hour})
+		w.equal(b.Region+" "+b.Runtime, "sjc "+runtime)
+		b.remember("4M")
+		b.sh("echo kept >file; setsid sleep 3600 >/dev/null 2>&1 &")
+		moved, err := b.Migrate(w.Context(), "fra")
+		w.check(err)
+		w.equal(moved.Region, "fra")
+		b.recall()
+		w.equal(b.sh("cat file; pgrep -c sleep"), "kept\n1")
+		w.equal(b.events(), "[moved sjc>fra]")
+	})
+
+	w.run("a failover", func(w world) {
+		opts := durable(seattle)
+		opts.Template = api.TemplateBase
+		b := w.create(opts)
+		b.remember("4M")
+		b.awaitStandby("fra")
+		b.sh("echo saved >file")
+		checkpoint := b.checkpoint()
+		b.sh("echo lost >file")
+		w.signal(syscall.SIGKILL, "sjc")
+		w.eventually("the standby has it", func() bool {
+			now, err := w.client.Get(w.Context(), b.SandboxID)
+			return err == nil && now.Region == "fra"
+		})
+		w.equal(b.wantRewind().Equal(checkpoint.TakenAt), true)
+		w.equal(b.sh("cat file"), "saved")
+		b.recall()
+		w.equal(b.events(), "[region-lost sjc>fra]")
 	})
 }

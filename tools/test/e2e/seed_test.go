@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"skerry.dev/skerry/proto/nodepb"
 )
 
 // Most of a world's start goes into booting the same templates on each node, and copying
@@ -32,9 +30,9 @@ var seededFolders = []string{"snapshots", "runtimes"}
 // startSeeded is a world's first start.
 func (w world) startSeeded() {
 	w.seedStores()
-	// A microVM's first restore changes its snapshot's folder, and extra roots make for another snapshot.
+	// Extra roots make for another snapshot.
 	hasRoots := slices.ContainsFunc(w.args, func(arg string) bool { return strings.HasPrefix(arg, "--ca-bundle") })
-	if w.args[0] != "dev" || runtime != nodepb.GVisor || hasRoots || w.extras != "" {
+	if w.args[0] != "dev" || hasRoots || w.extras != "" {
 		w.start()
 		return
 	}

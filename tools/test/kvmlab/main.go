@@ -29,7 +29,7 @@ type suite struct{ dir, pattern string }
 var suites = []suite{
 	{"node/host/cgroup", "."},
 	{"tools/server/runtimes", "."},
-	{"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs|Docker)$"},
+	{"tools/test/e2e", "^Test(WholePath|Network|InMicroVMs|MicroVMsAcrossRegions|Docker)$"},
 }
 
 // program returns the path of the suite's test program in a folder.
