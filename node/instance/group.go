@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/host/cgroup"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/stored"
 )
@@ -65,7 +67,13 @@ func findGroups(dir string) (current, wanted *cgroup.Group, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if wanted, err = cgroup.Find(name); err != nil {
+	if !userns.Inside() && len(unlimitedGroup(dir).Children()) > 0 {
+		return nil, nil, fmt.Errorf("%s has an ordinary user's sandboxes, which only that user can reach; "+
+			"run this without sudo, or first `skerry node purge` as that user", dir)
+	}
+	if CheckLimits(dir) != nil {
+		wanted = unlimitedGroup(dir)
+	} else if wanted, err = cgroup.Find(name); err != nil {
 		return nil, nil, err
 	}
 	current, ok := cgroup.Reopen(cgroup.Dirs{CPU: saved.CpuCgroup, Memory: saved.MemoryCgroup, PIDs: saved.PidsCgroup})
@@ -74,6 +82,31 @@ func findGroups(dir string) (current, wanted *cgroup.Group, err error) {
 	}
 	return wanted, wanted, nil
 }
+
+// CheckLimits returns why the host in dir runs its machines without a cgroup, if it does. Only one in
+// a user namespace may: for the host's root, the lack of cgroups is an error.
+func CheckLimits(dir string) error {
+	if !userns.Inside() {
+		return nil
+	}
+	if err := probeCgroups(); err != nil {
+		return err
+	}
+	group := unlimitedGroup(dir)
+	if slices.ContainsFunc(group.Children(), func(name string) bool { return len(group.Child(name).PIDs()) > 0 }) {
+		return errors.New("machines that were started without one are still running; `skerry node shutdown` saves them")
+	}
+	return nil
+}
+
+var probeCgroups = sync.OnceValue(func() error {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+	defer cancel()
+	_, err := cgroup.Probe(ctx)
+	return err
+})
+
+func unlimitedGroup(dir string) *cgroup.Group { return cgroup.Unlimited(filepath.Join(dir, groupsDir)) }
 
 // GroupPrefix starts the name of the cgroup that holds a host's machines.
 const GroupPrefix = "skerry-"

@@ -22,7 +22,6 @@ import (
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/diskspace"
 	"skerry.dev/skerry/node/host/hostmem"
-	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/instance/kept"
 	"skerry.dev/skerry/node/runtime/machine"
@@ -35,6 +34,7 @@ const (
 	hostFile     = "host"
 	hubFile      = "hub.netns"
 	machinesDir  = "machines"
+	groupsDir    = "groups" // in place of cgroups, if there are none
 	isolatesDir  = "isolates"
 	driverDir    = "gpu-driver"
 	snapshotsDir = "snapshots" // of templates
@@ -196,7 +196,7 @@ func Purge(ctx context.Context, dir string) error {
 	}
 	return errors.Join(
 		group.Destroy(ctx),
-		netns.Unpin(filepath.Join(dir, hubFile)),
+		network.RemoveHub(filepath.Join(dir, hubFile)),
 		os.RemoveAll(filepath.Join(dir, machinesDir)),
 		os.RemoveAll(filepath.Join(dir, isolatesDir)),
 	)

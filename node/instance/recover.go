@@ -72,7 +72,7 @@ func (h *Host) Recover() ([]Survivor, error) {
 		survivors = append(survivors, survivor)
 		h.kept.Pin(&nodepb.Needs{Platform: claim.Platform, Images: claim.Images})
 	}
-	return survivors, nil
+	return survivors, h.hub.Sweep()
 }
 
 func (h *Host) adopt(in *Instance, claim *nodepb.Claim) (Survivor, error) {

@@ -179,7 +179,7 @@ func (h *Host) allocate(
 			return err
 		}
 		in.setSlot(slot)
-		return nil
+		return in.group.Track(slot.Path())
 	})
 	if err != nil {
 		return nil, err

@@ -28,7 +28,8 @@ type Group struct {
 	v2                bool
 	cpu, memory, pids string
 	// caller is this process's own cgroup. Only a top-level group under v2 has it.
-	caller string
+	caller  string
+	tracker *tracker // nil unless the group is Unlimited
 }
 
 // Limits are the ceilings of a group.
@@ -48,6 +49,9 @@ func (g *Group) Version() int {
 
 // Child names a group inside g, which may or may not exist.
 func (g *Group) Child(name string) *Group {
+	if g.tracker != nil {
+		return Unlimited(filepath.Join(g.pids, name))
+	}
 	return &Group{
 		v2:     g.v2,
 		cpu:    filepath.Join(g.cpu, name),
@@ -84,7 +88,7 @@ func (g *Group) mkdir() error {
 
 // Create makes the group, with limits.
 func (g *Group) Create(l Limits) error {
-	if err := g.mkdir(); err != nil {
+	if err := g.mkdir(); err != nil || g.tracker != nil {
 		return err
 	}
 	quota := strconv.Itoa(l.CPUs * cpuPeriod)
@@ -105,6 +109,9 @@ func (g *Group) Create(l Limits) error {
 
 // SetIdle makes the group run only when its siblings leave a CPU free, or undoes that.
 func (g *Group) SetIdle(idle bool) error {
+	if g.tracker != nil {
+		return nil
+	}
 	pick := func(on, off string) string {
 		if idle {
 			return on
@@ -137,6 +144,9 @@ func (g *Group) Start(cmd *exec.Cmd, prepare func() error) error {
 }
 
 func (g *Group) start(cmd *exec.Cmd, prepare func() error) error {
+	if g.tracker != nil {
+		return g.tracker.start(cmd, prepare)
+	}
 	if g.v2 {
 		dir, err := os.Open(g.cpu)
 		if err != nil {
@@ -173,6 +183,9 @@ func (g *Group) PIDs() []int {
 
 // members leaves out the processes of other PID namespaces. A missing group has none.
 func (g *Group) members() (pids []int) {
+	if g.tracker != nil {
+		return g.tracker.members()
+	}
 	for field := range strings.FieldsSeq(readText(g.pids, "cgroup.procs")) {
 		if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
 			pids = append(pids, pid)
@@ -233,6 +246,9 @@ func (g *Group) kill() {
 }
 
 func (g *Group) rmdir() error {
+	if g.tracker != nil {
+		return g.tracker.remove()
+	}
 	for _, dir := range g.dirs() {
 		if err := optional(unix.Rmdir(dir)); err != nil {
 			return fmt.Errorf("removing cgroup %s: %w", dir, err)

@@ -19,6 +19,9 @@ type Memory struct {
 
 // Memory returns what the group and its children use.
 func (g *Group) Memory() (Memory, error) {
+	if g.tracker != nil {
+		return g.tracker.memory(), nil
+	}
 	stat, err := readCounters(g.memory, "memory.stat")
 	if g.v2 {
 		unwritten := stat["file_dirty"] + stat["file_writeback"]
@@ -53,6 +56,9 @@ func (g *Group) MemoryLimit() (limit int64, ok bool) {
 // SetMemoryLimit changes the limit, and allows no swap. Under v2, a limit below what the
 // group uses kills it.
 func (g *Group) SetMemoryLimit(bytes int64) error {
+	if g.tracker != nil {
+		return nil
+	}
 	limit := strconv.FormatInt(bytes, 10)
 	if g.v2 {
 		return errors.Join(write(g.memory, "memory.max", limit), optional(write(g.memory, "memory.swap.max", "0")))

@@ -1,12 +1,15 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"skerry.dev/skerry/proto/ids"
 )
 
 // Find names the top-level group called name, without making it.
@@ -99,6 +102,19 @@ func (g *Group) CreateParent() error {
 		return err
 	}
 	return errors.Join(enableControllers(g.cpu), g.takeQuota())
+}
+
+// Probe returns the version of the cgroups that this process can limit, or why there are none.
+func Probe(ctx context.Context) (version int, err error) {
+	group, err := Find("skerry-probe-" + ids.Random())
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, group.Destroy(ctx)) }()
+	if err := group.CreateParent(); err != nil {
+		return 0, err
+	}
+	return group.Version(), group.Child("probe").Create(Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1})
 }
 
 // Dirs are a group's directories.

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net"
 	"time"
-
-	"skerry.dev/skerry/node/host/netns"
 )
 
 const checkTimeout = 10 * time.Second
@@ -13,11 +11,7 @@ const checkTimeout = 10 * time.Second
 // Check returns nil if a guest's traffic reaches its node on this host. It makes a hub and a slot
 // of its own, which no packet leaves.
 func Check() error {
-	ns, err := netns.New()
-	if err != nil {
-		return err
-	}
-	hub, err := newHub(ns)
+	hub, err := NewHub()
 	if err != nil {
 		return err
 	}

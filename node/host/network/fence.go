@@ -47,7 +47,7 @@ func addFence(conn *nftables.Conn, chain *nftables.Chain) error {
 // Fence lets each of these guests send for so much longer, and no other is bound any
 // more. It is called after Intercept.
 func (h *Hub) Fence(remaining map[netip.Addr]time.Duration) error {
-	conn, err := nftables.New(nftables.WithNetNSFd(h.ns.FD()))
+	conn, err := nftables.New()
 	if err != nil {
 		return err
 	}
@@ -68,5 +68,5 @@ func (h *Hub) Fence(remaining map[netip.Addr]time.Duration) error {
 			err = errors.Join(err, conn.SetAddElements(set, part))
 		}
 	}
-	return errors.Join(err, conn.Flush())
+	return errors.Join(err, flush(conn, h.ns))
 }

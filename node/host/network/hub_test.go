@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/tools/test/need"
 )
 
@@ -31,7 +30,7 @@ func interceptingHubAt(t *testing.T, pin string) (*Hub, *Datagrams) {
 	check(err)
 	t.Cleanup(func() {
 		hub.Close()
-		check(netns.Unpin(pin))
+		check(RemoveHub(pin))
 	})
 	streams, datagrams, err := hub.Intercept()
 	check(err)

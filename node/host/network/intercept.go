@@ -130,7 +130,7 @@ func routeLocally() error {
 //		tcp accept    # the node's own connections, whose sockets are not transparent
 //	}
 func divert(hub *netns.Namespace) error {
-	conn, err := nftables.New(nftables.WithNetNSFd(hub.FD()))
+	conn, err := nftables.New()
 	if err != nil {
 		return err
 	}
@@ -182,5 +182,5 @@ func divert(hub *netns.Namespace) error {
 	add(unix.IPPROTO_TCP, expr.VerdictAccept, tproxy(tcpPort)...)
 	add(unix.IPPROTO_UDP, expr.VerdictAccept, tproxy(udpPort)...)
 	add(unix.IPPROTO_TCP, expr.VerdictAccept)
-	return errors.Join(err, conn.Flush())
+	return errors.Join(err, flush(conn, hub))
 }

@@ -4,7 +4,8 @@
 // other interface and no forwarding. The node dials guests from inside the hub,
 // and takes their traffic there (see Intercept). So no packet of a guest's ever
 // leaves, and without the node's process a guest reaches nothing. All guests have
-// the same address, which the hub translates to one for each slot (see translate).
+// the same address, which the hub translates to one for each slot (see translate),
+// or where the kernel forbids that, a relay does (see connectByRelay).
 package network
 
 import (
@@ -20,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -44,7 +46,9 @@ var ErrNoSlots = errors.New("all network slots are in use")
 
 // A Hub hands out slots. It is safe for concurrent use.
 type Hub struct {
-	ns *netns.Namespace
+	ns        *netns.Namespace
+	hasRelays bool
+	relayPins string // a folder; empty unless the hub is pinned and has relays
 
 	mu    sync.Mutex
 	taken map[int]bool
@@ -52,12 +56,31 @@ type Hub struct {
 }
 
 // OpenHub opens the hub pinned at path, and makes it first if need be. The pin
-// keeps sandboxes connected while the node agent restarts; netns.Unpin removes it.
+// keeps sandboxes connected while the node agent restarts; RemoveHub removes it.
 func OpenHub(path string) (*Hub, error) {
 	ns, err := netns.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		ns, err = newPinned(path)
 	}
+	if err != nil {
+		return nil, err
+	}
+	hub, err := newHub(ns)
+	if err == nil && hub.hasRelays {
+		hub.relayPins = path + relaysSuffix
+	}
+	return hub, err
+}
+
+// RemoveHub lets the hub at path end with its last user. It does nothing if there is none.
+func RemoveHub(path string) error {
+	relays := path + relaysSuffix
+	return errors.Join(netns.Unpin(path), unpinRelays(relays, nil), os.RemoveAll(relays))
+}
+
+// NewHub makes a hub that ends with this process.
+func NewHub() (*Hub, error) {
+	ns, err := netns.New()
 	if err != nil {
 		return nil, err
 	}
@@ -83,15 +106,16 @@ func newHub(ns *netns.Namespace) (*Hub, error) {
 		address := &netlink.Addr{IPNet: netns.IPNet(netip.PrefixFrom(gateway, 32))}
 		return errors.Join(resetSettings(), netlink.AddrReplace(loopback, address))
 	})
+	hub := &Hub{ns: ns, taken: map[int]bool{}}
 	if err == nil {
 		err = translate(ns)
+		hub.hasRelays = userns.Inside() && errors.Is(err, unix.EPERM)
 	}
-	if err != nil {
+	if err != nil && !hub.hasRelays {
 		ns.Close()
-		return nil, fmt.Errorf("setting up sandboxes' network (does the kernel lack nf_tables or its family arp, "+
-			"or forbid a user namespace to rewrite packets?): %w", err)
+		return nil, fmt.Errorf("setting up sandboxes' network (does the kernel lack nf_tables or its family arp?): %w", err)
 	}
-	return &Hub{ns: ns, taken: map[int]bool{}}, nil
+	return hub, nil
 }
 
 // linkSettings are those that a hub relies on, and that a new namespace copies from the host.
@@ -166,32 +190,46 @@ type Slot struct {
 	hub   *Hub
 	index int
 	ns    *netns.Namespace // nil if adopted: the machine's processes keep it alive
+	relay *netns.Namespace // nil if adopted, or if the hub has no relays
 }
 
 func (s *Slot) connect() error {
-	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Group: groupFor(s.Address()), Then: s.route}
 	guestEnd := netns.End{Namespace: s.ns, Name: guestLink, Addr: guestpb.Address, Gateway: gateway, MAC: guestpb.MAC}
-	err := netns.Join(hubEnd, guestEnd, mtu)
+	if s.hub.hasRelays {
+		return s.connectByRelay(guestEnd)
+	}
+	hubEnd := netns.End{Namespace: s.hub.ns, Name: s.linkName(), Group: groupFor(s.Address())}
+	hubEnd.Then = func(link netlink.Link) error {
+		return errors.Join(s.addRoute(link), addNeighbour(link, guestpb.Address.Addr(), guestpb.MAC))
+	}
+	return s.joinHub(hubEnd, guestEnd)
+}
+
+func (s *Slot) joinHub(hubEnd, otherEnd netns.End) error {
+	err := netns.Join(hubEnd, otherEnd, mtu)
 	if errors.Is(err, unix.EEXIST) {
 		// The kernel is still clearing up after a machine of an earlier agent.
 		if err = s.removeLink(); err == nil {
-			err = netns.Join(hubEnd, guestEnd, mtu)
+			err = netns.Join(hubEnd, otherEnd, mtu)
 		}
 	}
 	return err
 }
 
-// route leads the slot's address to the hub's end of its link. Unlike a neighbour that the hub
-// had asked for, a permanent one does not count against the host's limit, of 1,024 by default.
-func (s *Slot) route(link netlink.Link) error {
-	index := link.Attrs().Index
-	to := netns.IPNet(netip.PrefixFrom(s.Address(), 32))
-	return errors.Join(
-		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Dst: to, Src: gateway.AsSlice(), Scope: netlink.SCOPE_LINK}),
-		netlink.NeighSet(&netlink.Neigh{
-			LinkIndex: index, State: netlink.NUD_PERMANENT, IP: guestpb.Address.Addr().AsSlice(), HardwareAddr: guestpb.MAC,
-		}),
-	)
+// addRoute leads the slot's address to the hub's end of its link.
+func (s *Slot) addRoute(link netlink.Link) error {
+	return netlink.RouteAdd(&netlink.Route{
+		LinkIndex: link.Attrs().Index, Scope: netlink.SCOPE_LINK,
+		Dst: netns.IPNet(netip.PrefixFrom(s.Address(), 32)), Src: gateway.AsSlice(),
+	})
+}
+
+// addNeighbour adds a permanent one. Unlike one that the kernel has asked for, that does not count
+// against the host's limit, of 1,024 by default.
+func addNeighbour(link netlink.Link, addr netip.Addr, mac net.HardwareAddr) error {
+	return netlink.NeighSet(&netlink.Neigh{
+		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: addr.AsSlice(), HardwareAddr: mac,
+	})
 }
 
 // Index identifies the slot to AdoptSlot.
@@ -273,6 +311,7 @@ func (s *Slot) Remove() {
 	if s.ns != nil {
 		s.ns.Close()
 	}
+	s.removeRelay()
 	s.hub.mu.Lock()
 	defer s.hub.mu.Unlock()
 	delete(s.hub.taken, s.index)

@@ -17,7 +17,8 @@ import (
 // group of the slot's link, so that a new slot needs no change of the rules, and there is no table
 // of connections for a guest to fill.
 //
-// A link in group 0 is left alone. Its machine has run since an earlier release, with its slot's address.
+// A link in group 0 is left alone. Its machine has run since an earlier release, with its slot's address,
+// or is behind a relay.
 
 // Offsets in the headers of IPv4 and of ARP.
 const (
@@ -45,7 +46,7 @@ func groupFor(addr netip.Addr) uint32 { return binary.NativeEndian.Uint32(addr.A
 // The kernel answers an ARP request from 0.0.0.0 without asking for a route to its sender, and
 // without an entry in the table of neighbours, which the whole host shares.
 func translate(hub *netns.Namespace) error {
-	conn, err := nftables.New(nftables.WithNetNSFd(hub.FD()))
+	conn, err := nftables.New()
 	if err != nil {
 		return err
 	}
@@ -78,8 +79,12 @@ func translate(hub *netns.Namespace) error {
 	addChain(ip, "out", unix.NF_INET_POST_ROUTING, expr.MetaKeyOIFGROUP, []expr.Any{guest, setInIP(destinationOffset)})
 	addChain(arp, "in", arpIn, expr.MetaKeyIIFGROUP, []expr.Any{nobody, setAddress(senderOffset)})
 	addChain(arp, "out", arpOut, expr.MetaKeyOIFGROUP, []expr.Any{guest, setAddress(targetOffset)})
-	return conn.Flush()
+	return flush(conn, hub)
 }
+
+// flush applies changes to a namespace. Left to enter that itself, the library would then return to
+// the host's, which a user namespace's root may not.
+func flush(conn *nftables.Conn, ns *netns.Namespace) error { return ns.Do(conn.Flush) }
 
 // replaceTable empties a table, or adds it.
 func replaceTable(conn *nftables.Conn, table *nftables.Table) *nftables.Table {
