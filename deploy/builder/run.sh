@@ -2,18 +2,15 @@
 # Usage: run.sh RECIPE...
 #
 # `skerry setup` runs this as the first process of new PID and mount namespaces, with the
-# seed (see ../seed) as its root. It fetches the tools that the recipes need, and has each
-# build into /out/RECIPE. The host's certificate authorities are in /host-ca.pem, if it has any.
+# seed (see ../seed) as its root, and a few devices in /dev. It fetches the tools that the recipes
+# need, and has each build into /out/RECIPE.
+# The host's certificate authorities are in /host-ca.pem, if it has any.
 set -euo pipefail
 cd "$(dirname "$0")"
 export PATH=/usr/sbin:/usr/bin HOME=/root
 umask 022
 
 mount -t proc proc /proc
-mount -t tmpfs -o mode=0755 dev /dev
-for device in null:3 zero:5 full:7 random:8 urandom:9; do
-	mknod -m 0666 "/dev/${device%:*}" c 1 "${device#*:}"
-done
 mkdir /dev/shm /dev/pts
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin

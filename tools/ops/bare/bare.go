@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/egress"
-	"skerry.dev/skerry/node/host/netns"
 	"skerry.dev/skerry/node/host/network"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/machine"
@@ -44,9 +43,7 @@ func Open(kit instance.Kit, dir string) (_ *Lab, err error) {
 	if err := os.Mkdir(l.dir, 0o700); err != nil {
 		return nil, err
 	}
-	pin := filepath.Join(l.dir, "hub")
-	l.hub, err = network.OpenHub(pin)
-	if err = errors.Join(err, netns.Unpin(pin)); err != nil {
+	if l.hub, err = network.NewHub(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil

@@ -56,6 +56,8 @@ type Config struct {
 	Traces *url.URL
 	// Out is told of progress.
 	Out io.Writer
+
+	loopback netip.Addr // as in worldRecord
 }
 
 // A Process is one entry of processes.json.
@@ -107,10 +109,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := launch.RemoveEnv(cfg.Dir); err != nil {
 		return err
 	}
-	if err := recordSize(cfg); err != nil {
+	if cfg.loopback, err = record(cfg); err != nil {
 		return err
 	}
-	network, err := newNetwork(places[:cfg.Regions])
+	network, err := newNetwork(cfg)
 	if err != nil {
 		return err
 	}
@@ -154,34 +156,38 @@ func Run(ctx context.Context, cfg Config) (err error) {
 type worldRecord struct {
 	Format uint32 `json:"format"`
 	Size
+	// Loopback is the first address of a world that has no namespaces.
+	Loopback netip.Addr `json:"loopback,omitzero"`
 }
 
-// recordSize records the world's size, after checking it against any earlier record: Raft's
-// voters are fixed when a group is founded.
-func recordSize(cfg Config) error {
+// record records the world's size and addresses, after checking the size against any earlier
+// record: Raft's voters are fixed when a group is founded.
+func record(cfg Config) (loopback netip.Addr, _ error) {
 	path := filepath.Join(cfg.Dir, worldFile)
-	saved, err := readSize(path)
+	saved, err := readRecord(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist): // the world is new
+		if !mayLeave() {
+			saved.Loopback = newLoopback()
+		}
 	case err != nil:
-		return fmt.Errorf("reading %s: %w", path, err)
+		return loopback, fmt.Errorf("reading %s: %w", path, err)
 	case saved.Regions != cfg.Regions || saved.Schedulers != cfg.Schedulers || saved.Nodes > cfg.Nodes:
-		return fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, which can only gain nodes; "+
+		return loopback, fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, which can only gain nodes; "+
 			"use those, or another --dir", cfg.Dir, saved.Regions, saved.Schedulers, saved.Nodes)
 	}
-	return writeJSON(path, worldRecord{Format: worldFormat, Size: cfg.Size})
+	return saved.Loopback, writeJSON(path, worldRecord{Format: worldFormat, Size: cfg.Size, Loopback: saved.Loopback})
 }
 
-func readSize(path string) (Size, error) {
+func readRecord(path string) (saved worldRecord, _ error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return Size{}, err
+		return saved, err
 	}
-	var saved worldRecord
 	if err := json.Unmarshal(data, &saved); err != nil {
-		return Size{}, err
+		return saved, err
 	}
-	return saved.Size, stored.CheckFormat(saved.Format, worldFormat)
+	return saved, stored.CheckFormat(saved.Format, worldFormat)
 }
 
 func writeJSON(path string, v any) error {

@@ -102,7 +102,9 @@ func (n network) edit(at string, edit func(*nftables.Conn, *nftables.Table)) err
 // cut drops packets on their way in. What the region sends is dropped where it would
 // arrive, since a sender is told of a drop on its own host.
 func (n network) cut(region string, cut Cut) error {
-
+	if len(n) == 0 {
+		return errors.New("an ordinary user's regions share the host's loopback; to cut one off, run `skerry dev` as root")
+	}
 	var own netip.Addr
 	others := map[string]netip.Addr{}
 	if cut != CutRegions {

@@ -10,6 +10,10 @@ import (
 
 func TestFixtures(t *testing.T) {
 	size := Size{Regions: 2, Schedulers: 3, Nodes: 4}
+	recordSize := func(cfg Config) error {
+		_, err := record(cfg)
+		return err
+	}
 	storedtest.Each(t, "dev-world", worldFormat, func(t *testing.T, dir string) {
 		storedtest.Check(t, recordSize(Config{Dir: dir, Size: size}))
 	}, func(t *testing.T, dir string) {

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ import (
 
 // These are on loopback, in each namespace.
 const (
-	relayAddress     = "127.0.0.1:4318"
+	relayPort        = 4318
 	firstMetricsPort = 9400
 )
 
@@ -63,6 +64,10 @@ func (w *world) watch(metricsListen string, traces *url.URL) (stop func(), err e
 	return stop, nil
 }
 
+func (w *world) localAddress(port int) string {
+	return netip.AddrPortFrom(cmp.Or(w.cfg.loopback, netip.AddrFrom4([4]byte{127, 0, 0, 1})), uint16(port)).String()
+}
+
 func newRelay(collector *url.URL) *http.Server {
 	return &http.Server{ReadHeaderTimeout: readTimeout, Handler: &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -74,9 +79,14 @@ func newRelay(collector *url.URL) *http.Server {
 }
 
 func (w *world) serveEverywhere(relay *http.Server) error {
-	for _, ns := range w.network {
+	relayAddress := w.localAddress(relayPort)
+	namespaces := w.network
+	if len(namespaces) == 0 {
+		namespaces = network{"": nil}
+	}
+	for _, ns := range namespaces {
 		var listener net.Listener
-		err := ns.Do(func() (err error) {
+		err := within(ns, func() (err error) {
 			listener, err = net.Listen("tcp", relayAddress)
 			return err
 		})
@@ -94,7 +104,7 @@ func (w *world) serveEverywhere(relay *http.Server) error {
 func (w *world) serveMetrics(listen string) (*http.Server, error) {
 	var all targets
 	for i, p := range w.processes {
-		address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(firstMetricsPort+i)).String()
+		address := w.localAddress(firstMetricsPort + i)
 		p.args = append(p.args, "--metrics-listen="+address)
 		all = append(all, target{name: p.Name, address: address, ns: p.ns})
 	}
@@ -160,7 +170,7 @@ func (t target) read() (families []*dto.MetricFamily, _ error) {
 }
 
 func (t target) dial(ctx context.Context, network, address string) (conn net.Conn, _ error) {
-	err := t.ns.Do(func() (err error) {
+	err := within(t.ns, func() (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return err
 	})

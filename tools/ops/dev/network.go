@@ -2,11 +2,13 @@ package dev
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
 
 	"skerry.dev/skerry/node/host/netns"
+	"skerry.dev/skerry/node/host/osthread"
 )
 
 const (
@@ -17,7 +19,13 @@ const (
 
 var gatewayAddr = netip.AddrFrom4([4]byte{10, 191, 0, 1})
 
-func regionAddr(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 191, 0, byte(11 + i)}) }
+func regionAddr(i int) netip.Addr { return regionAddrBeside(gatewayAddr, i) }
+
+func regionAddrBeside(gateway netip.Addr, i int) netip.Addr {
+	addr := gateway.As4()
+	addr[3] = byte(11 + i)
+	return netip.AddrFrom4(addr)
+}
 
 // A network is a namespace for each region, joined by a bridge in the gateway's.
 // Nothing is added to the host's namespace, so worlds cannot collide, and all of
@@ -25,9 +33,36 @@ func regionAddr(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 191, 0, b
 //
 // It is one subnet without routes, so that a region's eth0 can be set down and
 // up again.
-type network map[string]*netns.Namespace // by region; the gateway's is ""
+type network map[string]*netns.Namespace // by region; the gateway's is ""; empty on loopback
 
-func newNetwork(regions []place) (_ network, err error) {
+// mayLeave reports whether a node in a region's namespace could go out from ours. An ordinary
+// user's could not, so such a world has no namespaces, and is on addresses of the host's loopback.
+func mayLeave() bool {
+	own, err := netns.Open("/proc/self/ns/net")
+	if err != nil {
+		return false
+	}
+	defer own.Close()
+	return own.Do(func() error { return nil }) == nil
+}
+
+// newLoopback returns the first of 256 such addresses, which no other world is likely to have.
+func newLoopback() netip.Addr {
+	return netip.AddrFrom4([4]byte{127, byte(1 + rand.N(254)), byte(rand.N(256)), 1})
+}
+
+// within runs fn on a thread of its own, in ns unless that is nil.
+func within(ns *netns.Namespace, fn func() error) error {
+	if ns == nil {
+		return osthread.Disposable(fn)
+	}
+	return ns.Do(fn)
+}
+
+func newNetwork(cfg Config) (_ network, err error) {
+	if cfg.loopback.IsValid() {
+		return network{}, nil
+	}
 	backbone, err := netns.New()
 	if err != nil {
 		return nil, err
@@ -51,7 +86,7 @@ func newNetwork(regions []place) (_ network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, region := range regions {
+	for i, region := range places[:cfg.Regions] {
 		ns, err := netns.New()
 		if err != nil {
 			return nil, err

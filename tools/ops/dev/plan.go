@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -70,8 +71,9 @@ type member struct {
 func plan(cfg Config) []member {
 	regions := places[:cfg.Regions]
 	schedulers := make([][]member, len(regions))
+	addr := func(i int) netip.Addr { return regionAddrBeside(cmp.Or(cfg.loopback, gatewayAddr), i) }
 	for i, region := range regions {
-		schedulers[i] = members(identity.Scheduler, region.name, regionAddr(i), 7000, cfg.Schedulers)
+		schedulers[i] = members(identity.Scheduler, region.name, addr(i), 7000, cfg.Schedulers)
 	}
 	federation := "--federation=" + list(federationVoters(schedulers))
 
@@ -91,6 +93,9 @@ func plan(cfg Config) []member {
 	all := []member{gateway}
 	// Our main thread never leaves the namespace that we were started in.
 	outside := fmt.Sprintf("--egress-netns=/proc/%d/ns/net", os.Getpid())
+	if cfg.loopback.IsValid() {
+		outside = "--egress-netns="
+	}
 	for i, region := range regions {
 		peers := "--schedulers=" + list(schedulers[i])
 		for _, m := range schedulers[i] {
@@ -98,7 +103,7 @@ func plan(cfg Config) []member {
 			all = append(all, m)
 		}
 		store := "--store=" + filepath.Join(cfg.Dir, region.name+"-store")
-		for _, m := range members(identity.Node, region.name, regionAddr(i), 8000, cfg.Nodes) {
+		for _, m := range members(identity.Node, region.name, addr(i), 8000, cfg.Nodes) {
 			m.args = append([]string{peers, outside, "--listen=" + m.address, store}, cfg.NodeArgs...)
 			all = append(all, m)
 		}

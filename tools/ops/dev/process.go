@@ -28,7 +28,7 @@ const (
 // A process is a member that has been started.
 type process struct {
 	member
-	ns   *netns.Namespace
+	ns   *netns.Namespace // nil on loopback
 	log  *lumberjack.Logger
 	cmd  *exec.Cmd
 	done chan struct{} // closed once it has ended
@@ -59,7 +59,7 @@ func (p *process) start(program string) error {
 		defer close(done)
 		defer socket.Close() // does nothing to nil
 		// Pdeathsig follows the thread that forks, so that thread also waits.
-		err := p.ns.Do(func() error {
+		err := within(p.ns, func() error {
 			if err := cmd.Start(); err != nil {
 				return err
 			}
@@ -149,7 +149,7 @@ func (p *process) await(ctx context.Context, probe func(context.Context) error) 
 }
 
 func (p *process) dial(ctx context.Context) error {
-	return p.ns.Do(func() error {
+	return within(p.ns, func() error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
 		if err != nil {
 			return err

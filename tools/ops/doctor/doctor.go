@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/tools/server/assets"
 	"skerry.dev/skerry/tools/server/runtimes"
 )
@@ -40,11 +42,11 @@ const (
 	kernelFix     = "boot Linux 5.10 or later"
 	installFix    = "install Skerry's package or the whole of its tarball, or set SKERRY_LIB to its lib/skerry; " +
 		"in a checkout, run `make build`"
-	setupFix = "run `skerry setup` as root, or with no internet `skerry setup --bundle FILE`; " +
+	setupFix = "run `skerry setup`, or with no internet `skerry setup --bundle FILE`; " +
 		"in a checkout, run `make build`"
 	cgroupsFix = "mount cgroups, v1 or v2, writable, with the cpu, memory and pids controllers; " +
 		"in a container, add --privileged; under systemd, put systemd-run on PATH"
-	networkFix     = "allow network namespaces, and run `modprobe -a veth nf_tables nft_tproxy nft_limit`"
+	networkFix     = "allow network namespaces, and run `sudo modprobe -a veth nf_tables nft_tproxy nft_limit`"
 	firecrackerFix = "run `skerry setup --download-firecracker`, or name both with --firecracker-bin and --jailer-bin"
 	runtimeFix     = "use a host with working KVM, and a directory that is mounted without nodev and noexec; " +
 		"or use --runtime gvisor"
@@ -106,6 +108,9 @@ func run(ctx context.Context, lib assets.Dir, checks []check) (findings []Findin
 		if err != nil {
 			finding.Detail = err.Error()
 			finding.Fix = c.fix
+			if obstacle, ok := errors.AsType[*userns.Obstacle](err); ok {
+				finding.Detail, finding.Fix = obstacle.Cause, obstacle.Fix
+			}
 			healthy = false
 		}
 		findings = append(findings, finding)
@@ -115,7 +120,7 @@ func run(ctx context.Context, lib assets.Dir, checks []check) (findings []Findin
 
 func privileges(context.Context, assets.Dir) (string, error) {
 	if uid := os.Geteuid(); uid != 0 {
-		return "", fmt.Errorf("sandboxes need root, and this is user %d", uid)
+		return "", cmp.Or(userns.Check(), fmt.Errorf("user %d could not enter a user namespace", uid))
 	}
 	var granted [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &granted[0]); err != nil {
@@ -137,6 +142,9 @@ func privileges(context.Context, assets.Dir) (string, error) {
 	}
 	if len(missing) > 0 {
 		return "", fmt.Errorf("this root lacks %s", strings.Join(missing, ", "))
+	}
+	if userns.Inside() {
+		return "root of a user namespace", nil
 	}
 	return "root", nil
 }

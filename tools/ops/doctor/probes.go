@@ -14,12 +14,13 @@ import (
 	"skerry.dev/skerry/node/gpu"
 	"skerry.dev/skerry/node/host/cgroup"
 	"skerry.dev/skerry/node/host/network"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/node/runtime/firecracker"
 	"skerry.dev/skerry/node/runtime/gvisor"
-	"skerry.dev/skerry/proto/ids"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/tools/ops/bare"
 	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/rootless"
 	"skerry.dev/skerry/tools/server/runtimes"
 )
 
@@ -59,17 +60,12 @@ func checkErofs(path string) error {
 	return nil
 }
 
-func cgroups(ctx context.Context, _ assets.Dir) (_ string, err error) {
-	group, err := cgroup.Find("skerry-probe-" + ids.Random())
-	if err != nil {
-		return "", err
+func cgroups(ctx context.Context, _ assets.Dir) (string, error) {
+	version, err := cgroup.Probe(ctx)
+	if err != nil && userns.Inside() {
+		return fmt.Sprintf("none (%v): %s; advice: %s", err, rootless.Unlimited, rootless.CgroupFix), nil
 	}
-	defer func() { err = errors.Join(err, group.Destroy(ctx)) }()
-	if err := group.CreateParent(); err != nil {
-		return "", err
-	}
-	limits := cgroup.Limits{CPUs: 1, MemoryBytes: 1 << 30, Tasks: 1}
-	return fmt.Sprintf("v%d", group.Version()), group.Child("probe").Create(limits)
+	return fmt.Sprintf("v%d", version), err
 }
 
 func networking(context.Context, assets.Dir) (string, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/tools/cli/endpoints"
 	"skerry.dev/skerry/tools/cli/output"
@@ -121,6 +122,9 @@ func runBench(
 		return nil, err
 	}
 	cfg.Admin = operator.Admin()
+	if err := userns.Enter(userns.Private); err != nil {
+		return nil, err
+	}
 	if err := doctor.Preflight(ctx, assets.Find()); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/cli/cmdline"
 	"skerry.dev/skerry/tools/ops/dev"
@@ -14,6 +15,7 @@ import (
 	"skerry.dev/skerry/tools/server/assets"
 	"skerry.dev/skerry/tools/server/monitor"
 	"skerry.dev/skerry/tools/server/roles"
+	"skerry.dev/skerry/tools/server/rootless"
 	"skerry.dev/skerry/tools/server/runtimes"
 )
 
@@ -63,9 +65,16 @@ func devCommand() *cobra.Command {
 		if err := errors.Join(node.Check(), roles.CheckGeoIP(cfg.GeoIP)); err != nil {
 			return err
 		}
+		if err := userns.Enter(cfg.Dir); err != nil {
+			return err
+		}
 		if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
 			return err
 		}
+		if err := rootless.CheckAddress(cmd.Context(), cfg.Dir, "listen", cfg.Listen); err != nil {
+			return err
+		}
+		rootless.Warn(cfg.Out, cfg.Dir)
 		// The nodes then find the answer remembered.
 		choice, err := runtimes.Choose(cmd.Context(), assets.Find(), node.Runtime, cfg.Dir)
 		if err != nil {

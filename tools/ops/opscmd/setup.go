@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/tools/cli/output"
 	"skerry.dev/skerry/tools/ops/setup"
 	"skerry.dev/skerry/tools/server/assets"
@@ -23,7 +24,8 @@ func setupCommand() *cobra.Command {
 		Short: "Prepare this host: the root images, the guest kernel, Firecracker and a GeoIP database",
 		Long: "Build the root images and the guest kernel, or take them from a bundle, " +
 			"and offer to download Firecracker and\n" +
-			"DB-IP City Lite. All goes to /var/lib/skerry-assets, or $SKERRY_ASSETS. It is safe to interrupt, and to repeat.\n" +
+			"DB-IP City Lite. All goes to /var/lib/skerry-assets, an ordinary user's ~/.local/share/skerry-assets,\n" +
+			"or $SKERRY_ASSETS. It is safe to interrupt, and to repeat.\n" +
 			"$" + assets.ExtrasVariable + " lists the extra images to build, or is none; by default all are built.",
 	}
 	cfg := setup.Config{Lib: assets.Find()}
@@ -59,6 +61,9 @@ func setupCommand() *cobra.Command {
 		}
 		if err := cfg.Check(); err != nil {
 			return nil, err
+		}
+		if cfg.Bundle == "" && (cfg.Images || cfg.Rebuild) {
+			cfg.NoRoot = userns.EnterWithManyIDs()
 		}
 		cfg.Progress = cmd.ErrOrStderr()
 		if err := offerDownloads(cmd, &cfg, *yes); err != nil {

@@ -56,7 +56,7 @@ func (j *job) build(ctx context.Context, parts []assets.Part) error {
 		return fmt.Errorf("%w; install Skerry's package or the whole of its tarball, or in a checkout run `make build`", err)
 	}
 	if os.Geteuid() != 0 {
-		return errors.New("that needs root; use sudo")
+		return fmt.Errorf("that needs root or a user namespace, while --bundle needs neither: %w", j.NoRoot)
 	}
 	if err := j.assetDir.checkSpace(space); err != nil {
 		return err
@@ -202,11 +202,29 @@ func runInside(root string, cmd *exec.Cmd) error {
 		if err := unix.Mount(root, root, "", unix.MS_BIND, ""); err != nil {
 			return fmt.Errorf("mounting %s: %w", root, err)
 		}
-		if err := unix.Mount("", root, "", unix.MS_BIND|unix.MS_REMOUNT, ""); err != nil {
+		// A user namespace may not lift what the host has set, and can make no device anyway.
+		err := unix.Mount("", root, "", unix.MS_BIND|unix.MS_REMOUNT, "")
+		if err != nil && !errors.Is(err, unix.EPERM) {
 			return fmt.Errorf("mounting %s: %w", root, err)
+		}
+		if err := bindDevices(root); err != nil {
+			return err
 		}
 		return cmd.Run()
 	})
+}
+
+func bindDevices(root string) error {
+	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"} {
+		target := filepath.Join(root, device)
+		if err := os.WriteFile(target, nil, 0o600); err != nil {
+			return err
+		}
+		if err := unix.Mount(device, target, "", unix.MS_BIND, ""); err != nil {
+			return fmt.Errorf("mounting %s: %w", target, err)
+		}
+	}
+	return nil
 }
 
 func (j *job) hashRecipe(part assets.Part) (string, error) {

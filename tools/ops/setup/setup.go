@@ -43,6 +43,9 @@ type Config struct {
 	FirecrackerSHA256 string
 	GeoIP             bool
 
+	// NoRoot says why an ordinary user has not become root of a user namespace, as a build needs.
+	NoRoot error
+
 	// Progress is told what is going on.
 	Progress io.Writer
 }

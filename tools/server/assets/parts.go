@@ -1,9 +1,15 @@
 package assets
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
+
+	"skerry.dev/skerry/tools/server/datadir"
+)
+
+const (
+	defaultDir  = "/var/lib/skerry-assets"
+	dirVariable = "SKERRY_ASSETS"
 )
 
 // A Part is a folder of files that no package has, and that `skerry setup` prepares.
@@ -46,8 +52,11 @@ func (p Part) Needs() []string {
 // Prepared returns where `skerry setup` puts the parts. That is beside the roles'
 // state, so that a node can hard-link its image, and outside it, since it holds no secret.
 func Prepared() string {
-	dir, _ := filepath.Abs(cmp.Or(os.Getenv("SKERRY_ASSETS"), "/var/lib/skerry-assets")) // fails as in Find
-	return dir
+	if dir := os.Getenv(dirVariable); dir != "" {
+		dir, _ = filepath.Abs(dir) // fails as in Find
+		return dir
+	}
+	return datadir.Own(defaultDir)
 }
 
 // Overrides reports whether d has a part of its own, which goes before a prepared one.
@@ -60,6 +69,9 @@ func (d Dir) Overrides(p Part) bool {
 func (d Dir) Folder(p Part) string {
 	if d.Overrides(p) {
 		return filepath.Join(string(d), string(p))
+	}
+	if os.Getenv(dirVariable) == "" { // a user's own part goes before the host's
+		return datadir.Existing(filepath.Join(defaultDir, string(p)))
 	}
 	return filepath.Join(Prepared(), string(p))
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"skerry.dev/skerry/gateway"
 	"skerry.dev/skerry/gateway/front"
@@ -137,6 +138,21 @@ func inheritedSocket(address string) (fd uintptr, ok bool) {
 	text, inherited := strings.CutPrefix(address, "fd:")
 	number, err := strconv.ParseUint(text, 10, 16)
 	return uintptr(number), inherited && err == nil
+}
+
+// address is Listen, as HOST:PORT.
+func (cfg *Gateway) address() string {
+	fd, inherited := inheritedSocket(cfg.Listen)
+	if !inherited {
+		return cfg.Listen
+	}
+	switch bound, _ := unix.Getsockname(int(fd)); bound := bound.(type) {
+	case *unix.SockaddrInet4:
+		return net.JoinHostPort(net.IP(bound.Addr[:]).String(), strconv.Itoa(bound.Port))
+	case *unix.SockaddrInet6:
+		return net.JoinHostPort(net.IP(bound.Addr[:]).String(), strconv.Itoa(bound.Port))
+	}
+	return cfg.Listen
 }
 
 func listen(address string) (listener net.Listener, err error) {

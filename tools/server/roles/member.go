@@ -24,6 +24,7 @@ import (
 	"skerry.dev/skerry/scheduler"
 	"skerry.dev/skerry/tools/server/assets"
 	"skerry.dev/skerry/tools/server/monitor"
+	"skerry.dev/skerry/tools/server/rootless"
 	"skerry.dev/skerry/tools/server/runtimes"
 )
 
@@ -159,6 +160,9 @@ func (m Member) RunNode(ctx context.Context, cfg Node) error {
 	if m.place != nil {
 		cfg.Address = cmp.Or(cfg.Address, m.place.Address)
 		cfg.Schedulers = join.Seeds(m.place)
+	}
+	if err := rootless.CheckAddress(ctx, cfg.Dir, "listen", cfg.Address); err != nil {
+		return err
 	}
 	choice, err := runtimes.Choose(ctx, assets.Find(), cfg.Runtime, cfg.Dir)
 	if ctx.Err() != nil {

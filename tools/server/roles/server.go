@@ -24,6 +24,7 @@ import (
 	"skerry.dev/skerry/tools/server/hosts"
 	"skerry.dev/skerry/tools/server/launch"
 	"skerry.dev/skerry/tools/server/monitor"
+	"skerry.dev/skerry/tools/server/rootless"
 )
 
 // announceRetry is the pause after a wait for the deployment has failed.
@@ -47,12 +48,22 @@ type Server struct {
 // Check finds what is wrong with the region's name and, if the host is to run a node, with that.
 func (s *Server) Check(ctx context.Context) error {
 	errs := []error{ids.CheckRegion(cmp.Or(s.Region, hosts.DefaultRegion))}
-	places, _ := join.Host(s.Dir).Places() // Run reports the error
-	if len(places) == 0 || places[identity.Node] != nil {
-		errs = append(errs, s.Node.Check(), doctor.Preflight(ctx, assets.Find()))
+	if s.HasNode() {
+		errs = append(errs, s.Node.Check(), doctor.Preflight(ctx, assets.Find()),
+			rootless.CheckAddress(ctx, s.NodeDir(), "listen", s.Gateway.address()),
+			rootless.CheckAddress(ctx, s.NodeDir(), "internal", cmp.Or(s.Internal, hosts.DefaultAddress.String())))
 	}
 	return errors.Join(errs...)
 }
+
+// HasNode reports whether the host is to run one.
+func (s *Server) HasNode() bool {
+	places, _ := join.Host(s.Dir).Places() // Run reports the error
+	return len(places) == 0 || places[identity.Node] != nil
+}
+
+// NodeDir is that node's directory.
+func (s *Server) NodeDir() string { return join.Host(s.Dir).Dir(identity.Node) }
 
 // Run serves until ctx ends or a role fails. It tells out once the host is ready.
 func (s *Server) Run(ctx context.Context, out io.Writer) (err error) {
@@ -84,6 +95,7 @@ func (s *Server) Run(ctx context.Context, out io.Writer) (err error) {
 		roles = append(roles, func(ctx context.Context) error { return m.serveGateway(ctx, &s.Gateway) })
 	}
 	if m, ok := members[identity.Node]; ok {
+		rootless.Warn(out, s.NodeDir())
 		roles = append(roles, func(ctx context.Context) error { return m.RunNode(ctx, s.Node) })
 	}
 	if m, ok := members[identity.Scheduler]; ok {

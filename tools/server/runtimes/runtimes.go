@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"skerry.dev/skerry/node/gpu"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/node/runtime/firecracker"
 	"skerry.dev/skerry/node/runtime/gvisor"
@@ -101,6 +102,9 @@ func Choose(ctx context.Context, lib assets.Dir, cfg Config, dir string) (Choice
 }
 
 func tryFirecracker(ctx context.Context, lib assets.Dir, cfg Config, dir string) (Choice, error) {
+	if userns.Inside() {
+		return Choice{}, errors.New("their jailer needs the host's root")
+	}
 	binaries, err := firecracker.FindBinaries(ctx, cfg.Firecracker, cfg.Jailer)
 	if err != nil {
 		return Choice{}, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/tools/cli/output"
 	"skerry.dev/skerry/tools/ops/doctor"
 	"skerry.dev/skerry/tools/server/assets"
@@ -27,6 +28,7 @@ func doctorCommand() *cobra.Command {
 		if err := runtime.Check(); err != nil {
 			return result{}, err
 		}
+		_ = userns.Enter(userns.Private) // the check of privileges says why not
 		dir, err := assets.ScratchDir()
 		if err != nil {
 			return result{}, err

@@ -8,10 +8,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/node"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/node/instance"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/join"
 	"skerry.dev/skerry/region/transport/localsocket"
+	"skerry.dev/skerry/tools/server/datadir"
 	"skerry.dev/skerry/tools/server/hosts"
 	"skerry.dev/skerry/tools/server/roles"
 )
@@ -22,18 +24,31 @@ func nodeCommand() *cobra.Command {
 	return cmd
 }
 
+// nodeDir returns a command's --dir, after pointing its default at an ordinary user's own node.
+func nodeDir(cmd *cobra.Command) string {
+	flag := cmd.Flag("dir")
+	if flag.Value.String() == flag.DefValue {
+		_ = flag.Value.Set(datadir.Existing(flag.DefValue)) // any text is valid
+	}
+	return flag.Value.String()
+}
+
 func purgeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "purge",
 		Short: "End the sandboxes of a stopped node, and remove what they hold",
 		Args:  cobra.NoArgs,
 	}
-	dir := cmd.Flags().String("dir", join.Host(hosts.DefaultDir).Dir(identity.Node), "the node's `DIR`")
+	cmd.Flags().String("dir", join.Host(hosts.DefaultDir).Dir(identity.Node), "the node's `DIR`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := identity.Load(identity.Dir(*dir), identity.Node); err != nil {
-			return fmt.Errorf("%s is not a node's directory: %w", *dir, err)
+		dir := nodeDir(cmd)
+		if _, err := identity.Load(identity.Dir(dir), identity.Node); err != nil {
+			return fmt.Errorf("%s is not a node's directory: %w", dir, err)
 		}
-		return instance.Purge(cmd.Context(), *dir)
+		if err := userns.Enter(dir); err != nil {
+			return err
+		}
+		return instance.Purge(cmd.Context(), dir)
 	}
 	return cmd
 }
@@ -47,7 +62,7 @@ func shutdownCommand() *cobra.Command {
 		"The unit skerry-shutdown runs this when the host shuts down. If the agent is not running, it is run for that long."
 	runAgent := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		dir := cmd.Flag("dir").Value.String()
+		dir := nodeDir(cmd)
 		err := node.ShutDown(cmd.Context(), dir)
 		if !errors.Is(err, localsocket.ErrNobody) {
 			return err

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry.dev/skerry/geo"
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/proto/directorypb"
 	"skerry.dev/skerry/region/membership/identity"
 	"skerry.dev/skerry/region/membership/join"
@@ -13,6 +14,7 @@ import (
 	"skerry.dev/skerry/tools/cli/cmdline"
 	"skerry.dev/skerry/tools/ops/doctor"
 	"skerry.dev/skerry/tools/server/assets"
+	"skerry.dev/skerry/tools/server/datadir"
 	"skerry.dev/skerry/tools/server/hosts"
 	"skerry.dev/skerry/tools/server/monitor"
 	"skerry.dev/skerry/tools/server/roles"
@@ -31,7 +33,7 @@ func serveCommand() *cobra.Command {
 			"Sandboxes outlive it, and the next start adopts them; `skerry node purge --dir DIR/node` ends them.",
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&s.Dir, "dir", hosts.DefaultDir, "`DIR` for all state")
+	flags.StringVar(&s.Dir, "dir", hosts.DefaultDir, "`DIR` for all state; for an ordinary user, ~/.local/share/skerry")
 	flags.StringVar(&s.Internal, "internal", "",
 		"`HOST:PORT`, the first of six ports for the other members ("+hosts.DefaultAddress.String()+
 			" at first, then as last set)")
@@ -50,6 +52,14 @@ func serveCommand() *cobra.Command {
 		}
 		s.Pool = pool.Size()
 		s.Position = position.Get()
+		if s.Dir == hosts.DefaultDir {
+			s.Dir = datadir.Own(s.Dir)
+		}
+		if s.HasNode() {
+			if err := userns.Enter(s.NodeDir()); err != nil {
+				return err
+			}
+		}
 		if err := s.Check(cmd.Context()); err != nil {
 			return err
 		}
@@ -92,6 +102,9 @@ func memberCommand(
 	roles.AddMonitorFlags(cmd.Flags(), &watching)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if role == identity.Node {
+			if err := userns.Enter(nodeDir(cmd)); err != nil {
+				return err
+			}
 			if err := doctor.Preflight(cmd.Context(), assets.Find()); err != nil {
 				return err
 			}

@@ -4,8 +4,12 @@ package servercmd
 import (
 	"github.com/spf13/cobra"
 
+	"skerry.dev/skerry/node/host/userns"
 	"skerry.dev/skerry/tools/server/hostconfig"
 )
+
+// An ordinary user's commands start this program again, and that has to be seen to before any flag is read.
+func init() { userns.Init() }
 
 // Serve returns the top-level commands that run roles. underNode go under `skerry node`.
 func Serve(underNode ...*cobra.Command) []*cobra.Command {

@@ -108,7 +108,9 @@ func (w world) wantNothingLeft() {
 	}
 	procs, _ := procfs.AllProcs()
 	for _, proc := range procs {
-		if args, _ := proc.CmdLine(); strings.Contains(strings.Join(args, " "), w.dir) {
+		args, _ := proc.CmdLine()
+		// That one ends a moment after the last of an ordinary user's.
+		if strings.Contains(strings.Join(args, " "), w.dir) && args[0] != "skerry-namespaces" {
 			w.Errorf("process %d is left: %.200q", proc.PID, args)
 		}
 	}
