@@ -22,6 +22,8 @@ const (
 	batchBytes = 32 << 10
 	// maxPrintBytes of one print make one message.
 	maxPrintBytes = 4 << 20
+	// maxKeptBytes is the largest buffer that is kept for more output. A cell may wait for long.
+	maxKeptBytes = 4 * batchBytes
 )
 
 // A Descriptor is one of a cell's two text streams.
@@ -238,7 +240,7 @@ func (s *Stream) encodeText(from Descriptor, n int) {
 	}
 	pending := &s.pending[from]
 	s.lines = append(AppendTextLine(s.lines, from, pending.data[:n], pending.since), '\n')
-	pending.data = pending.data[:copy(pending.data, pending.data[n:])]
+	pending.data = append(emptied(pending.data), pending.data[n:]...)
 	pending.since = time.Now()
 }
 
@@ -246,9 +248,16 @@ func (s *Stream) write() {
 	// A writer that has no deadlines leaves the bound to its connection.
 	_ = s.control.SetWriteDeadline(time.Now().Add(stallTimeout))
 	_, err := s.w.Write(s.lines)
-	s.lines = s.lines[:0]
+	s.lines = emptied(s.lines)
 	s.lastWrite = time.Now()
 	s.check(err)
+}
+
+func emptied(buffer []byte) []byte {
+	if cap(buffer) > maxKeptBytes {
+		return nil
+	}
+	return buffer[:0]
 }
 
 func (s *Stream) check(writeErr error) {

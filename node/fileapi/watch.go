@@ -31,14 +31,15 @@ func (s *service) WatchDir(
 		return err
 	}
 	for {
-		events, err := w.queue.take()
+		events, release, err := w.queue.take()
+		for _, event := range events {
+			if err == nil {
+				err = stream.Send(&response{Kind: &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}})
+			}
+		}
+		release()
 		if err != nil {
 			return err
-		}
-		for _, event := range events {
-			if err := stream.Send(&response{Kind: &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}}); err != nil {
-				return err
-			}
 		}
 		if len(events) > 0 {
 			continue
@@ -77,7 +78,8 @@ func (s *service) GetWatcherEvents(
 	if err != nil {
 		return nil, err
 	}
-	events, err := w.queue.take()
+	events, release, err := w.queue.take()
+	context.AfterFunc(ctx, release)
 	return &filesystempb.GetWatcherEventsResponse{Events: events}, err
 }
 

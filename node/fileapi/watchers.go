@@ -15,14 +15,31 @@ const (
 	maxWatchers     = 64
 	maxQueuedEvents = 10_000
 	maxQueuedBytes  = 4 << 20
+	// eventOverhead is what an event takes of memory beside its bytes.
+	eventOverhead = 256
 )
 
 // ErrOverflow ends a watcher that has lost a change.
 var ErrOverflow = connect.NewError(connect.CodeDataLoss,
 	errors.New("changes came faster than they were fetched, and some were lost; list the directory and watch it again"))
 
+// A Booking counts memory that is held for a client.
+type Booking interface {
+	// Add fails if there is no room.
+	Add(bytes int) error
+	Release()
+}
+
+type unbooked struct{}
+
+func (unbooked) Add(int) error { return nil }
+func (unbooked) Release()      {}
+
 // Watchers are those of one sandbox. The zero value has none.
 type Watchers struct {
+	// Book is set where the events are not in the sandbox's own memory.
+	Book func() Booking
+
 	mu     sync.Mutex
 	count  int                 // of both kinds
 	polled map[string]*watcher // by ID
@@ -38,7 +55,7 @@ func (ws *Watchers) open(view View, dir string, req *filesystempb.WatchRequest) 
 		return nil, connect.NewError(connect.CodeResourceExhausted,
 			fmt.Errorf("the sandbox has %d watchers already; stop some first", maxWatchers))
 	}
-	queue := &Queue{ready: make(chan struct{}, 1)}
+	queue := &Queue{ready: make(chan struct{}, 1), book: ws.book, memory: ws.book()}
 	stop, err := view.Watch(dir, req, queue)
 	if err != nil {
 		ws.add(-1)
@@ -47,8 +64,28 @@ func (ws *Watchers) open(view View, dir string, req *filesystempb.WatchRequest) 
 	return &watcher{queue, stop}, nil
 }
 
+func (ws *Watchers) book() Booking {
+	if ws.Book == nil {
+		return unbooked{}
+	}
+	return ws.Book()
+}
+
+// Close stops the watchers that are polled. The others end with their calls.
+func (ws *Watchers) Close() {
+	ws.mu.Lock()
+	polled := ws.polled
+	ws.polled = nil
+	ws.mu.Unlock()
+	for _, w := range polled {
+		ws.close(w)
+	}
+}
+
 func (ws *Watchers) close(w *watcher) {
 	w.stop()
+	_, release, _ := w.queue.take()
+	release()
 	ws.add(-1)
 }
 
@@ -89,10 +126,12 @@ func (ws *Watchers) find(id string, forget bool) (*watcher, error) {
 // for good, so a client never sees a gap. It is safe for concurrent use.
 type Queue struct {
 	ready chan struct{} // receives when take may have something new
+	book  func() Booking
 
 	mu     sync.Mutex
 	events []*filesystempb.Event
-	bytes  int // of events
+	bytes  int     // of events
+	memory Booking // of events
 	err    error
 }
 
@@ -102,7 +141,8 @@ func (q *Queue) Add(event *filesystempb.Event) bool {
 	defer q.mu.Unlock()
 	switch {
 	case q.err != nil:
-	case len(q.events) == maxQueuedEvents, q.bytes > maxQueuedBytes:
+	case len(q.events) == maxQueuedEvents, q.bytes > maxQueuedBytes,
+		q.memory.Add(eventOverhead+2*proto.Size(event)) != nil:
 		q.err = ErrOverflow
 	default:
 		q.events = append(q.events, event)
@@ -129,15 +169,18 @@ func (q *Queue) wake() {
 	}
 }
 
-// take returns the queued events, and after the last of them any failure.
-func (q *Queue) take() ([]*filesystempb.Event, error) {
+// take returns the queued events, and after the last of them any failure. The caller calls release once it
+// no longer holds them.
+func (q *Queue) take() (_ []*filesystempb.Event, release func(), _ error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	events := q.events
 	q.events = nil
 	q.bytes = 0
+	release = q.memory.Release
+	q.memory = q.book()
 	if len(events) > 0 {
-		return events, nil
+		return events, release, nil
 	}
-	return nil, q.err
+	return nil, release, q.err
 }

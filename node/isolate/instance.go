@@ -69,6 +69,7 @@ func (in *Instance) startCells(place *nodepb.Place) {
 
 func (in *Instance) openCells(place *nodepb.Place) (err error) {
 	in.cells, err = cells.Open(in.cellsConfig(place))
+	in.files.Unload() // opening the state has read all its keys
 	in.host.cfg.Workers.Warm(in.image)
 	return err
 }
@@ -104,6 +105,7 @@ func (in *Instance) Disclaim() error { return instance.RemoveClaim(in.dir) }
 func (in *Instance) Detach() {
 	in.stop()
 	in.state.Close()
+	in.files.Close()
 }
 
 // Destroy ends the isolate. Its folder is removed in the background.
@@ -116,6 +118,7 @@ func (in *Instance) Destroy() {
 		}
 		in.host.teardowns.Go(func() {
 			in.state.Close()
+			in.files.Close()
 			in.host.remove(in.dir)
 		})
 	})

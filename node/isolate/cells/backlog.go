@@ -48,6 +48,11 @@ func (b *backlog) trim() {
 	b.lines = b.lines[:copy(b.lines, rest)]
 }
 
+func (b *backlog) leaveOut() {
+	b.dropped += int64(bytes.Count(b.lines, []byte("\n")))
+	b.lines = nil
+}
+
 // writeTo gives a cell's client the output.
 func (b *backlog) writeTo(out *cellapi.Stream) {
 	b.trim()
@@ -83,8 +88,8 @@ func (b *backlog) appendTo(s *state.State, key string, record *isolatestatepb.Co
 		return nil, err
 	}
 	if b.dropped > 0 { // what is kept has no gap
-		all.dropped += b.dropped + int64(bytes.Count(all.lines, []byte("\n")))
-		all.lines = nil
+		all.leaveOut()
+		all.dropped += b.dropped
 	}
 	all.lines = append(all.lines, b.lines...)
 	all.trim()

@@ -1,8 +1,10 @@
 package cells
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +13,7 @@ import (
 
 	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/node/cellapi/tools"
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/isolatepb"
 )
@@ -107,8 +110,6 @@ func (c *calls) start(effects []*isolatepb.Effect, queue *toolQueue) {
 			c.startFetch(effect.GetFetch())
 		case queue == nil:
 			c.finishTool(call.Id, api.ToolResult{Error: tools.ErrNotSent})
-		case !c.service.bookToolBytes(proto.Size(call)):
-			c.finishTool(call.Id, tooMuchHeld("The tool has not run"))
 		default:
 			queue.add(c, call)
 		}
@@ -144,9 +145,10 @@ func (c *calls) finishTool(id uint64, answer api.ToolResult) {
 	if answer.Error != nil {
 		size += len(answer.Error.Name) + len(answer.Error.Message)
 	}
-	if size > smallToolBytes && !c.service.bookToolBytes(size) {
-		answer = tooMuchHeld("The tool has run")
-		size = 0
+	memory := toolsBudget.Book(&c.service.toolBytes)
+	if err := memory.Add(size); err != nil && size > smallToolBytes {
+		answer = api.ToolResult{Error: tooMuchHeld(err, "The tool has run")}
+		memory.Release()
 	}
 	result := &isolatepb.ToolResult{Id: id, Result: answer.Result}
 	if answer.Error != nil {
@@ -155,27 +157,28 @@ func (c *calls) finishTool(id uint64, answer api.ToolResult) {
 	} else if len(result.Result) == 0 {
 		result.Result = []byte("null")
 	}
-	c.finish(&isolatepb.Event{Kind: &isolatepb.Event_ToolResult{ToolResult: result}}, func() {
-		if size > smallToolBytes {
-			c.service.toolBytes.Add(-int64(size))
-		}
-	})
+	c.finish(&isolatepb.Event{Kind: &isolatepb.Event_ToolResult{ToolResult: result}}, memory.Release)
 }
 
-// smallToolBytes is the size up to which an answer is not counted, so that an error always gets through.
+// smallToolBytes is the size up to which an answer is not refused, so that an error always gets through.
 const smallToolBytes = 1 << 10
 
-func (s *Service) bookToolBytes(size int) bool {
-	if s.toolBytes.Add(int64(size)) <= maxCallBytes {
-		return true
-	}
-	s.toolBytes.Add(-int64(size))
-	return false
+// What a call, and each argument once it is decoded, take beside their own bytes.
+const (
+	callOverhead     = 256
+	argumentOverhead = 128
+)
+
+// toolsBudget is for the arguments and results that are held.
+var toolsBudget = booking.Budget{
+	MaxIsolateBytes: maxCallBytes,
+	ErrIsolateFull: fmt.Errorf("the arguments and results of this sandbox's waiting calls are over %d MiB",
+		maxCallBytes>>20),
+	ErrAgentFull: errors.New("the sandbox's node is short of memory for tools' arguments and results"),
 }
 
-func tooMuchHeld(hasItRun string) api.ToolResult {
-	return api.ToolResult{Error: &api.ToolError{Name: "TooLarge", Message: fmt.Sprintf(
-		"the arguments and results of this sandbox's waiting calls are over %d MiB. %s", maxCallBytes>>20, hasItRun)}}
+func tooMuchHeld(why error, hasItRun string) *api.ToolError {
+	return &api.ToolError{Name: "TooLarge", Message: fmt.Sprintf("%v. %s", why, hasItRun)}
 }
 
 // A toolQueue sends a cell's calls to its client in the order in which they were made. Those that wait
@@ -190,13 +193,14 @@ type toolQueue struct {
 
 type queuedCall struct {
 	*isolatepb.ToolCall
-	owner *calls
+	owner  *calls
+	memory *booking.Booking
 }
 
 func newToolQueue(c *cell, s *Service) *toolQueue {
 	send := func(line []byte) {
 		_ = s.gate.awaitOpen(c.ctx) // if ctx has ended, nothing is sent
-		c.send(c.ctx, func(out *cellapi.Stream) {
+		c.send(c.ctx, len(line), func(out *cellapi.Stream) {
 			out.Line(line)
 			out.Flush()
 		})
@@ -204,11 +208,16 @@ func newToolQueue(c *cell, s *Service) *toolQueue {
 	return &toolQueue{service: s, caller: tools.NewCaller(c.ctx, c.toolSet, &s.toolCalls, send)}
 }
 
-// add takes a call whose size has been booked.
 func (q *toolQueue) add(owner *calls, call *isolatepb.ToolCall) {
+	memory := toolsBudget.Book(&q.service.toolBytes)
+	if err := memory.Add(callOverhead + proto.Size(call)); err != nil {
+		memory.Release()
+		owner.finishTool(call.Id, api.ToolResult{Error: tooMuchHeld(err, "The tool has not run")})
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queue = append(q.queue, queuedCall{call, owner})
+	q.queue = append(q.queue, queuedCall{call, owner, memory})
 	if len(q.queue) == 1 {
 		go q.call(q.queue[0])
 	}
@@ -227,12 +236,12 @@ func (q *toolQueue) startNext() {
 func (q *toolQueue) call(queued queuedCall) {
 	sent := sync.OnceFunc(q.startNext)
 	defer sent()
-	call, refusal := decodeCall(queued.ToolCall)
+	call, refusal := decodeCall(queued.ToolCall, queued.memory)
 	answer := api.ToolResult{Error: refusal}
 	if refusal == nil {
 		answer = q.caller.Call(call, sent)
 	}
-	q.service.toolBytes.Add(-int64(proto.Size(queued.ToolCall)))
+	queued.memory.Release()
 	queued.owner.finishTool(queued.Id, answer)
 }
 
@@ -244,16 +253,42 @@ type skipped struct{}
 
 func (*skipped) UnmarshalJSON([]byte) error { return nil }
 
-func decodeCall(given *isolatepb.ToolCall) (tools.Call, *api.ToolError) {
+func decodeCall(given *isolatepb.ToolCall, memory *booking.Booking) (tools.Call, *api.ToolError) {
 	call := tools.Call{Name: given.Name}
 	var counted []skipped
 	if len(given.Positional) > maxPositional && decodeIfAny(given.Positional, &counted) && len(counted) > maxPositional {
 		return call, &api.ToolError{Name: "TypeError", Message: fmt.Sprintf("it was given %d arguments", len(counted))}
 	}
-	if !decodeIfAny(given.Positional, &call.Positional) || !decodeIfAny(given.Named, &call.Named) {
-		return call, &api.ToolError{Name: "TypeError", Message: "its arguments are not JSON"}
+	if !decodeIfAny(given.Positional, &call.Positional) {
+		return call, errNotJSON
+	}
+	count := len(call.Positional) + countMembers(given.Named)
+	if last := len(call.Positional) - 1; last >= 0 { // which may be taken for the named ones
+		count += countMembers(call.Positional[last])
+	}
+	if err := memory.Add(count * argumentOverhead); err != nil {
+		return call, tooMuchHeld(err, "The tool has not run")
+	}
+	if !decodeIfAny(given.Named, &call.Named) {
+		return call, errNotJSON
 	}
 	return call, nil
+}
+
+var errNotJSON = &api.ToolError{Name: "TypeError", Message: "its arguments are not JSON"}
+
+// countMembers returns how many a JSON object has, without keeping them. Any other text has none.
+func countMembers(text []byte) (count int) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if first, _ := decoder.Token(); first != json.Delim('{') {
+		return 0
+	}
+	for ; decoder.More() && count <= maxCallBytes/argumentOverhead; count++ {
+		if _, err := decoder.Token(); err != nil || decoder.Decode(&skipped{}) != nil {
+			break
+		}
+	}
+	return count
 }
 
 // decodeIfAny reports false for a text that is neither empty nor the right JSON.

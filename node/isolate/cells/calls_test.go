@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/node/isolate/workers"
 	"skerry.dev/skerry/proto/isolatepb"
 	"skerry.dev/skerry/proto/stored/storedtest"
@@ -136,5 +137,25 @@ func TestCallsCountAsWhatTheyDecodeTo(t *testing.T) {
 		}
 		turn.fail(err)
 		r.failed("TooManyCalls")
+	})
+}
+
+func TestNamedArgumentsAreBookedForTheWholeNode(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		others := toolsBudget.Book(new(booking.Share))
+		defer others.Release()
+		_ = others.Add(booking.MaxAgentBytes / 2)
+		many := "{" + strings.Repeat(`"a":0,`, booking.FairBytes/argumentOverhead) + `"a":0}`
+		named := toolCall(1, "")
+		named.GetToolCall().Named = []byte(many)
+		r := f.cellWithTools(1)
+		turn := f.turn("cell")
+		for _, call := range []*isolatepb.Effect{named, toolCall(2, "["+many+"]")} {
+			turn.emit(call).wait()
+			turn = f.turn("tool_result")
+			f.contains(turn.Events[0].GetToolResult().Error.Message, "short of memory", "has not run")
+		}
+		turn.emit(toolCall(3, `[{"x":1}]`)).wait()
+		equal(f.T, len(r.sofar().calls), 1)
 	})
 }

@@ -6,11 +6,9 @@ import (
 
 	"skerry.dev/skerry/node/cellapi"
 	"skerry.dev/skerry/node/cellapi/tools"
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/proto/isolatepb"
 )
-
-// outputsAhead is how many messages a turn may be ahead of its client.
-const outputsAhead = 64
 
 // A cell joins the goroutine of a request to the turns that run its code. Only that goroutine writes
 // to the client, so a turn that waits for a slow one can still be interrupted.
@@ -23,7 +21,8 @@ type cell struct {
 	ctx   context.Context // ends when the client leaves, and after the cell's end
 	tools *toolQueue      // nil if it has no tools
 
-	outputs chan func(*cellapi.Stream)
+	outputs chan output
+	unread  *booking.Booking
 	ended   chan *failure // gets one, which is nil if the cell has no error
 
 	// Only the kernel's loop uses these.
@@ -38,10 +37,12 @@ func newCell(cpuLimit time.Duration, event *isolatepb.Cell) *cell {
 
 // run returns once the cell's end is saved. Its error is a *failure, unless the cell was cut off.
 func (c *cell) run(ctx context.Context, k *kernel, out *cellapi.Stream) error {
+	c.unread = outputBudget.Book(&k.service.output)
+	defer c.unread.Release()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.ctx = ctx
-	c.outputs = make(chan func(*cellapi.Stream), outputsAhead)
+	c.outputs = make(chan output, outputsAhead)
 	if c.toolSet != nil {
 		c.tools = newToolQueue(c, k.service)
 		defer c.tools.caller.Close()
@@ -49,8 +50,8 @@ func (c *cell) run(ctx context.Context, k *kernel, out *cellapi.Stream) error {
 	k.offer(c)
 	for {
 		select {
-		case write := <-c.outputs:
-			write(out)
+		case o := <-c.outputs:
+			c.write(o, out)
 		case f := <-c.ended:
 			c.drain(out)
 			if f != nil {
@@ -64,25 +65,6 @@ func (c *cell) run(ctx context.Context, k *kernel, out *cellapi.Stream) error {
 			k.wake() // to interrupt the cell
 			return ctx.Err()
 		}
-	}
-}
-
-func (c *cell) drain(out *cellapi.Stream) {
-	for range len(c.outputs) {
-		(<-c.outputs)(out)
-	}
-}
-
-// send drops the output only if ctx ends while the client is behind.
-func (c *cell) send(ctx context.Context, write func(*cellapi.Stream)) {
-	select {
-	case c.outputs <- write:
-		return
-	default:
-	}
-	select {
-	case c.outputs <- write:
-	case <-ctx.Done():
 	}
 }
 

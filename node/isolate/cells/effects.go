@@ -61,7 +61,7 @@ func (t *turn) print(from cellapi.Descriptor, text []byte) {
 	case !t.inCell():
 		t.output.print(from, text)
 	case t.admit(len(text)):
-		t.cell.send(t.ctx, func(out *cellapi.Stream) { out.Print(from, text) })
+		t.cell.send(t.ctx, len(text), func(out *cellapi.Stream) { out.Print(from, text) })
 	}
 }
 
@@ -87,7 +87,7 @@ func (t *turn) result(result *isolatepb.Result) {
 	if len(line) > maxResultBytes {
 		t.interrupt(errResultLimit)
 	} else if t.admit(len(line)) {
-		t.cell.send(t.ctx, func(out *cellapi.Stream) { out.Line(line) })
+		t.cell.send(t.ctx, len(line), func(out *cellapi.Stream) { out.Line(line) })
 	}
 }
 

@@ -67,7 +67,8 @@ type Service struct {
 	background budget
 	requests   booking.Share
 	toolCalls  tools.Pending
-	toolBytes  atomic.Int64 // of the arguments and results that are held
+	output     booking.Share
+	toolBytes  booking.Share
 	ranNanos   atomic.Int64
 	savedBytes atomic.Int64
 	importing  atomic.Bool

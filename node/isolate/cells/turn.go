@@ -121,7 +121,10 @@ func (t *turn) beginCell() error {
 	count := k.record.Count
 	t.cell.event.Count = count
 	hasEarlier := len(earlier.lines) > 0
-	t.cell.send(t.ctx, func(out *cellapi.Stream) {
+	if hasEarlier && t.cell.isNodeShortOf(len(earlier.lines)) { // this turn would wait outside any worker
+		earlier.leaveOut()
+	}
+	t.cell.send(t.ctx, len(earlier.lines), func(out *cellapi.Stream) {
 		earlier.writeTo(out)
 		out.Line(cellapi.CountLine(int(count)))
 	})

@@ -66,6 +66,12 @@ func (f *FS) serveDiff(w http.ResponseWriter, r *http.Request) {
 		api.Errorf(http.StatusConflict, "the files cannot be compared: %v", err).Write(w)
 		return
 	}
+	for _, change := range diff.Changes {
+		if err := bookingIn(r.Context()).Add(entryOverhead + 2*len(change.Path)); err != nil {
+			api.Errorf(http.StatusTooManyRequests, "%v", err).Write(w)
+			return
+		}
+	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(diff) // fails only if the client has left
 }

@@ -4,7 +4,7 @@
 // Each file or directory is a version, which never changes: a write ends one and begins another. A mark
 // ends a period, and a version that has ended is kept for as long as it was there at some mark. That is
 // all that a diff needs, whether since a snapshot or since a timeline's last step. Versions are in
-// memory once the files have been used, and contents never are.
+// memory while the files are among those that the node has used last, and contents never are.
 package files
 
 import (
@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"skerry.dev/skerry/node/fileapi"
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/node/isolate/state"
 	"skerry.dev/skerry/proto/isolatefilespb"
 	"skerry.dev/skerry/proto/stored"
@@ -51,18 +52,28 @@ type FS struct {
 	limit    limit
 	watchers fileapi.Watchers
 	memory   atomic.Int64
+	calls    booking.Share
+	cached   cacheEntry
 
 	mu      sync.Mutex
 	head    *isolatefilespb.Head // nil until it is needed; replaced, never modified
 	tree    *tree                // nil until it is needed
 	staged  int64                // the bytes of uploads that are under way
 	watches map[*watch]bool
+	// These outlast the tree.
+	uploading       map[uint64]bool // the IDs of contents that no file has yet
+	lastID          uint64
+	isStateUnloaded bool
 }
 
 // New returns the files in a state, which may take diskBytes. It reads nothing yet.
-func New(s *state.State, diskBytes int64) *FS { return &FS{state: s, limit: limitFor(diskBytes)} }
+func New(s *state.State, diskBytes int64) *FS {
+	f := &FS{state: s, limit: limitFor(diskBytes)}
+	f.watchers.Book = func() fileapi.Booking { return f.book() }
+	return f
+}
 
-// MemoryBytes estimates what the files take of the agent's memory. It never waits.
+// MemoryBytes estimates what the files take of the agent's memory while they are loaded. It never waits.
 func (f *FS) MemoryBytes() int64 { return f.memory.Load() }
 
 // withTree calls use with mu held, and with the head and the tree loaded.
@@ -72,6 +83,7 @@ func (f *FS) withTree(use func() error) error {
 	if err := f.loadTree(); err != nil {
 		return err
 	}
+	defer trees.use(f)
 	return use()
 }
 
@@ -118,10 +130,28 @@ func (f *FS) loadTree() error {
 	if f.tree != nil {
 		return nil
 	}
+	if f.isStateUnloaded {
+		loads <- struct{}{}
+		defer func() { <-loads }()
+		if err := f.state.Load(); err != nil {
+			return unreadable(err)
+		}
+		f.isStateUnloaded = false
+	}
+	if err := f.readTree(); err != nil {
+		f.unload()
+		return err
+	}
+	trees.use(f)
+	return nil
+}
+
+func (f *FS) readTree() error {
 	if err := f.loadHead(); err != nil {
 		return err
 	}
 	t := newTree()
+	t.lastID = f.lastID
 	for _, key := range f.state.Keys(versionPrefix) {
 		v := &version{}
 		data, err := f.state.Get(key)
@@ -157,7 +187,7 @@ func (f *FS) removeStrays(t *tree) error {
 			return fmt.Errorf("the key %q is not one of ours", key)
 		}
 		t.lastID = max(t.lastID, id)
-		if !isUsed[id] {
+		if !isUsed[id] && !f.uploading[id] {
 			deletions = append(deletions, state.Delete(key))
 		}
 	}

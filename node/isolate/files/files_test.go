@@ -106,7 +106,7 @@ func TestUsers(t *testing.T) {
 func TestAFailedUploadLosesNothing(t *testing.T) {
 	in := newIsolate(t)
 	in.put("f", "old")
-	view, err := sandbox{in.files}.As("")
+	view, err := sandbox{files: in.files}.As("")
 	in.check(err)
 	half := strings.Repeat("x", testDiskBytes/2)
 	var taken *isolate
@@ -136,7 +136,7 @@ func (f readerFunc) Read([]byte) (int, error) {
 func TestADownloadOutlastsItsFile(t *testing.T) {
 	in := newIsolate(t)
 	in.put("/f", "first")
-	view, err := sandbox{in.files}.As("")
+	view, err := sandbox{files: in.files}.As("")
 	in.check(err)
 	file, err := view.Open("/f")
 	in.check(err)

@@ -40,6 +40,7 @@ func openIsolate(t *testing.T, dir string) *isolate {
 	mux := http.NewServeMux()
 	Routes(mux, func(context.Context) *FS { return in.files })
 	in.server = httptest.NewServer(mux)
+	t.Cleanup(in.files.Close)
 	t.Cleanup(in.server.Close)
 	in.filesystem = filesystempb.NewFilesystemClient(in.server.Client(), in.server.URL)
 	in.recording = guestpb.NewRecordingClient(in.server.Client(), in.server.URL)

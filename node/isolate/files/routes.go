@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"skerry.dev/skerry/node/fileapi"
+	"skerry.dev/skerry/proto/e2b/filesystempb"
 	"skerry.dev/skerry/proto/guestpb"
 )
 
@@ -23,11 +24,15 @@ const (
 // As under an http.Server, a handler may panic with http.ErrAbortHandler to cut its answer short.
 func Routes(mux *http.ServeMux, find func(context.Context) *FS) {
 	uncompressed := connect.WithCompressMinBytes(math.MaxInt)
-	fileapi.Routes(mux, func(ctx context.Context) fileapi.Sandbox { return sandbox{find(ctx)} },
+	booked := http.NewServeMux()
+	for _, pattern := range []string{"/files", "/" + filesystempb.FilesystemName + "/", guestpb.DiffPath} {
+		mux.Handle(pattern, withBooking(booked, find))
+	}
+	fileapi.Routes(booked, func(ctx context.Context) fileapi.Sandbox { return sandbox{find(ctx), bookingIn(ctx)} },
 		uncompressed, connect.WithReadMaxBytes(maxClientMessage))
 	mux.Handle(guestpb.NewRecordingHandler(recording{find: find},
 		uncompressed, connect.WithReadMaxBytes(maxRecorderMessage)))
-	mux.HandleFunc("GET "+guestpb.DiffPath, func(w http.ResponseWriter, r *http.Request) {
+	booked.HandleFunc("GET "+guestpb.DiffPath, func(w http.ResponseWriter, r *http.Request) {
 		find(r.Context()).serveDiff(w, r)
 	})
 }

@@ -26,6 +26,10 @@ func (f *FS) receive(content io.Reader) (*upload, error) {
 	u := &upload{files: f}
 	err := f.withTree(func() error {
 		u.id = f.tree.newID()
+		if f.uploading == nil {
+			f.uploading = map[uint64]bool{}
+		}
+		f.uploading[u.id] = true
 		return nil
 	})
 	if err != nil {
@@ -54,11 +58,8 @@ func (u *upload) Write(p []byte) (int, error) {
 		f.staged += int64(len(p))
 		u.size += int64(len(p))
 		u.staged = u.size
-		return nil
+		return f.write(state.Patch(keyOf(contentsPrefix, u.id), u.size, run))
 	})
-	if err == nil {
-		err = f.write(state.Patch(keyOf(contentsPrefix, u.id), u.size, run))
-	}
 	return len(p), err
 }
 
@@ -86,6 +87,10 @@ func (f *FS) unstage(uploads []*upload) {
 	for _, u := range uploads {
 		f.staged -= u.staged
 		u.staged = 0
+		delete(f.uploading, u.id)
+	}
+	if len(f.uploading) == 0 {
+		f.uploading = nil // a map never shrinks
 	}
 }
 
@@ -94,7 +99,7 @@ func (f *FS) discard(uploads []*upload) {
 	for _, u := range uploads {
 		deletions = append(deletions, state.Delete(keyOf(contentsPrefix, u.id)))
 	}
-	_ = f.write(deletions...) // or the next load removes them
+	_ = f.withTree(func() error { return f.write(deletions...) }) // or the next load removes them
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.unstage(uploads)

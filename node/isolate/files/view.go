@@ -9,10 +9,12 @@ import (
 	"syscall"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"skerry.dev/skerry/node/fileapi"
 	"skerry.dev/skerry/node/guest/account"
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/node/isolate/state"
 	"skerry.dev/skerry/proto/e2b/filesystempb"
 )
@@ -23,16 +25,19 @@ const (
 )
 
 // sandbox implements fileapi.Sandbox.
-type sandbox struct{ files *FS }
+type sandbox struct {
+	files  *FS
+	memory *booking.Booking // the request's
+}
 
 func (s sandbox) Watchers() *fileapi.Watchers { return &s.files.watchers }
 
 func (s sandbox) As(user string) (fileapi.View, error) {
 	switch user {
 	case "", defaultUser, "1000":
-		return view{account.User{Name: defaultUser, Home: Home}, s.files}, nil
+		return view{account.User{Name: defaultUser, Home: Home}, s}, nil
 	case root, "0":
-		return view{account.User{Name: root, Home: "/root"}, s.files}, nil
+		return view{account.User{Name: root, Home: "/root"}, s}, nil
 	}
 	return nil, fmt.Errorf("user %q does not exist in this sandbox; an isolate has only %q and %q, "+
 		"so for others use the template base", user, defaultUser, root)
@@ -41,7 +46,7 @@ func (s sandbox) As(user string) (fileapi.View, error) {
 // view implements fileapi.View.
 type view struct {
 	account.User
-	files *FS
+	sandbox
 }
 
 // explain gives an error the words that it has in a guest.
@@ -109,6 +114,10 @@ func (w view) ReadDir(name string, limit int) (entries []fileapi.DirEntry, err e
 	err = w.lookAt("open", name, func(*version) error {
 		children := w.files.tree.list(name)
 		for _, child := range children[:min(len(children), limit)] {
+			// The listing goes on to describe it.
+			if err := w.memory.Add(entryOverhead + 3*int(nameBytes(child))); err != nil {
+				return connect.NewError(connect.CodeResourceExhausted, err)
+			}
 			entries = append(entries, fileapi.DirEntry{Name: path.Base(pathOf(child)), IsDir: child.IsDir})
 		}
 		return nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"skerry.dev/skerry/node/isolate/booking"
 	"skerry.dev/skerry/node/isolate/state"
 )
 
@@ -54,11 +55,12 @@ type Draft struct {
 	versions map[string]*version // by path, with the root
 	used     usage
 	uploads  []*upload
+	memory   *booking.Booking
 }
 
 // NewDraft returns one with the directories of a new isolate. Call Commit or Discard.
 func (f *FS) NewDraft() *Draft {
-	d := &Draft{files: f, versions: map[string]*version{}}
+	d := &Draft{files: f, versions: map[string]*version{}, memory: f.book()}
 	for dir, owner := range firstDirs {
 		d.put(&version{Path: []byte(dir), IsDir: true, Owner: owner})
 	}
@@ -88,6 +90,7 @@ func (d *Draft) add(entry Entry, content io.Reader) error {
 		return err
 	}
 	above := name
+	before := d.used.memoryBytes()
 	for ; d.versions[above] == nil; above = path.Dir(above) {
 		d.put(&version{Path: []byte(above), IsDir: true, Owner: defaultUser})
 	}
@@ -95,6 +98,9 @@ func (d *Draft) add(entry Entry, content io.Reader) error {
 		return fmt.Errorf("it clashes with %.200q", above)
 	}
 	if err := d.files.limit.admit(d.used); err != nil {
+		return err
+	}
+	if err := d.memory.Add(int(d.used.memoryBytes() - before)); err != nil {
 		return err
 	}
 	v := d.versions[name]
@@ -115,6 +121,7 @@ func (d *Draft) add(entry Entry, content io.Reader) error {
 
 // Commit replaces the files, and makes the other changes with that: all of it, or after an error none.
 func (d *Draft) Commit(others ...state.Change) error {
+	defer d.memory.Release()
 	uploads := d.uploads
 	d.uploads = nil
 	return d.files.land(uploads, func(b *batch) error {
@@ -141,6 +148,7 @@ func (d *Draft) Commit(others ...state.Change) error {
 
 // Discard frees the draft's room. It does nothing after Commit.
 func (d *Draft) Discard() {
+	d.memory.Release()
 	if len(d.uploads) > 0 {
 		d.files.discard(d.uploads)
 		d.uploads = nil

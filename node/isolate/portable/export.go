@@ -89,7 +89,9 @@ func (in Isolate) export(ctx context.Context, scratch string, to io.Writer) erro
 	if err := cells.Export(ctx, cfg, w.addContext); err != nil {
 		return err
 	}
-	if err := files.New(cfg.State, in.DiskBytes).Walk(w.addFile); err != nil {
+	copied := files.New(cfg.State, in.DiskBytes)
+	defer copied.Unload()
+	if err := copied.Walk(w.addFile); err != nil {
 		return err
 	}
 	return errors.Join(w.Close(), buffered.Flush())

@@ -92,6 +92,8 @@ func addFile(draft *files.Draft, r record, content io.Reader) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, files.ErrNoMemory):
+		return cellapi.Refuse(http.StatusTooManyRequests, "nothing has changed: %v", err)
 	case errors.Is(err, syscall.ENOSPC):
 		return cellapi.Refuse(http.StatusRequestEntityTooLarge, "the snapshot does not fit: %v", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"skerry.dev/skerry/proto/isolatestatepb"
 )
@@ -57,6 +58,9 @@ func (s *State) Commit(changes ...Change) error {
 	defer s.mu.Unlock()
 	if s.closed {
 		return ErrClosed
+	}
+	if slices.ContainsFunc(changes, func(c Change) bool { return s.isUnloaded(c.key) }) {
+		return errUnloaded
 	}
 	if err := s.checkRoomFor(int64(record.DataBytes)); err != nil {
 		return err

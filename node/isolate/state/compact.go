@@ -36,6 +36,10 @@ func (s *State) compact() {
 
 // startLayer adds a layer, and removes the older ones whose contents it has taken over.
 func (s *State) startLayer() (*os.File, error) {
+	if err := s.readUnloaded(); err != nil {
+		return nil, err
+	}
+	defer s.dropUnloaded()
 	number := uint64(1)
 	if len(s.layers) > 0 {
 		number = s.newest().number + 1

@@ -118,6 +118,11 @@ func (x *index) ascend(prefix string, visit func(entry)) {
 	})
 }
 
+func (x *index) storedBytes(prefix string) (bytes int64) {
+	x.ascend(prefix, func(e entry) { bytes += e.storedBytes() })
+	return bytes
+}
+
 // apply takes a record that has been checked, and whose contents start at dataAt in that layer.
 func (x *index) apply(record *isolatestatepb.Record, layer uint64, dataAt int64) {
 	for _, change := range record.Changes {

@@ -101,11 +101,15 @@ func (s *State) Save(snapshot string) error {
 // SaveOnly is Save for the keys that start with prefix. It copies their values, so that the snapshot
 // has no trace of the others.
 func (s *State) SaveOnly(snapshot, prefix string) error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.closed {
 		return ErrClosed
 	}
+	if err := s.readUnloaded(); err != nil {
+		return err
+	}
+	defer s.dropUnloaded()
 	_, file, err := createLayer(snapshot, 1)
 	if err != nil {
 		return err

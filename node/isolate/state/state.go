@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"sync"
 
 	"skerry.dev/skerry/node/host/diskspace"
@@ -31,6 +32,8 @@ type State struct {
 	// appends counts the commits in the newest layer. It is 0 if that layer must not change.
 	appends int
 	closed  bool
+	// unloaded has the stored bytes of each prefix whose keys the index lacks. It is nil if that is whole.
+	unloaded map[string]int64
 }
 
 // New returns an empty state, without touching the disk. dir has to exist by the first commit.
@@ -64,8 +67,12 @@ func (s *State) Keys(prefix string) (keys []string) {
 func (s *State) StoredBytes(prefix string) (bytes int64) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	s.index.ascend(prefix, func(e entry) { bytes += e.storedBytes() })
-	return bytes
+	for unloaded, size := range s.unloaded {
+		if strings.HasPrefix(unloaded, prefix) {
+			bytes += size
+		}
+	}
+	return bytes + s.index.storedBytes(prefix)
 }
 
 // DiskBytes returns the size of the layers, including those that snapshots and copies share.
@@ -100,6 +107,9 @@ func (s *State) Reader(key string) (*Reader, error) {
 	defer s.mu.RUnlock()
 	if s.closed {
 		return nil, ErrClosed
+	}
+	if s.isUnloaded(key) {
+		return nil, errUnloaded
 	}
 	e, found := s.index.get(key)
 	if !found {
