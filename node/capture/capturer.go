@@ -25,6 +25,12 @@ type Planner interface {
 	FailPause(id sandboxes.ID, now time.Time)
 }
 
+// A pauseExpecter is an instance whose snapshots may wait for its code, unless a pause is behind them.
+// *isolate.Instance is one.
+type pauseExpecter interface {
+	ExpectPause() (done func())
+}
+
 // Config describes a Capturer.
 type Config struct {
 	// Node is this node's name.
@@ -90,6 +96,11 @@ func (cr *Capturer) Capture(ctx context.Context, id string, req *nodepb.Capture)
 	c := cr.cfg.Table.FindOnRecord(sandboxes.IDOf(req))
 	if c == nil {
 		return cr.answerForMissing(ctx, ref, req)
+	}
+	if req.Purpose == nodepb.Capture_PURPOSE_PAUSE && c.HasStarted() {
+		if in, ok := c.Instance().(pauseExpecter); ok {
+			defer in.ExpectPause()()
+		}
 	}
 	state := cr.stateOf(c)
 	select {

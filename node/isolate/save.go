@@ -65,6 +65,9 @@ func (in *Instance) write(ctx context.Context, dir string, opts instance.SaveOpt
 	})
 }
 
+// ExpectPause keeps other snapshots from waiting long for a cell, until done is called.
+func (in *Instance) ExpectPause() (done func()) { return in.cells.ExpectPause() }
+
 // Unfreeze lets the isolate go on after a snapshot that froze it.
 func (in *Instance) Unfreeze(context.Context) error {
 	in.thaw()

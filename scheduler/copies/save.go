@@ -3,6 +3,7 @@ package copies
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"skerry.dev/skerry/proto/failure"
@@ -22,6 +23,8 @@ type Saver struct {
 	Recoverer *Recoverer
 	// MaxRetention, if not zero, is the longest that a sandbox stays paused.
 	MaxRetention time.Duration
+
+	yielding sync.Map // a context.CancelCauseFunc by the sandbox's ID
 }
 
 // Acquire takes the Sandbox lock, and returns the sandbox running, paused or suspended. It

@@ -2,8 +2,10 @@ package durable
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"skerry.dev/skerry/proto/api"
 	"skerry.dev/skerry/proto/eventpb"
 	"skerry.dev/skerry/proto/nodepb"
 	"skerry.dev/skerry/proto/schedulerpb"
@@ -42,7 +44,16 @@ func (c *checkpointer) take(ctx context.Context, s *state.Sandbox, when occasion
 	if when == ifChanged {
 		how.UnlessSameAs = s.Durability.Last.GetSaved().GetId()
 	}
+	if when == ifChanged && api.IsIsolate(s.Runtime) { // whose checkpoint may wait minutes for a cell
+		var done func()
+		ctx, done = c.saver.UntilYield(ctx, s.Id)
+		defer done()
+	}
 	skipped, err := c.captureAndCommit(ctx, s, how, began, when)
+	if err != nil && errors.Is(context.Cause(ctx), copies.ErrYielded) {
+		c.statuses.noteYielded(s.Id)
+		return err
+	}
 	c.statuses.noteCheckpoint(s.Id, began, skipped, err)
 	return err
 }

@@ -78,6 +78,12 @@ func (st *Statuses) noteCheckpoint(id string, began time.Time, skipped bool, err
 	})
 }
 
+// noteYielded is for a checkpoint that was given up for a pause. That is no problem to report, but the next
+// one has to let the pause go first.
+func (st *Statuses) noteYielded(id string) {
+	st.byID.Edit(id, func(s *Status) { s.saving.until = time.Now().Add(retryPause) })
+}
+
 // noteReplicated notes a success. A nearer region that has refused is no problem to report, but
 // it is not asked again at once.
 func (st *Statuses) noteReplicated(id string, nearerRefused bool) {

@@ -116,6 +116,7 @@ func (e *Expirer) expireBy(nowUnixMs int64) {
 	for _, s := range e.term.Record.Expired(nowUnixMs, term.MaxBatch, isInOutage) {
 		switch {
 		case inUse.IsHeld(s.Id): // its time starts once it runs
+			e.saver.Yield(s.Id)
 		case s.Asleep():
 			overstayed.Ids = append(overstayed.Ids, s.Id)
 		case !s.Lifecycle.GetPauseOnTimeout():

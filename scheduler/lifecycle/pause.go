@@ -43,6 +43,7 @@ func (p *Pauser) Pause(ctx context.Context, req *schedulerpb.PauseRequest) (*sta
 	if err := copies.CheckNoGPUs(s, "be paused"); err != nil {
 		return nil, err
 	}
+	p.saver.Yield(s.Id)
 	unlock, err := p.term.Locks.Sandbox.Lock(ctx, s.Id)
 	if err != nil {
 		return nil, err

@@ -134,7 +134,7 @@ func (t *turn) beginChangingFiles() error {
 	if err := k.service.gate.writers.Acquire(t.ctx, 1); err != nil {
 		return err
 	}
-	t.changedFile = true
+	k.service.gate.change(func() { t.changedFile = true })
 	record := k.nextRecord()
 	record.FilesAhead = true
 	return k.commit(k.keys.putRecord(record))

@@ -22,6 +22,7 @@ type gate struct {
 
 	mu             sync.Mutex
 	frozen, paused bool
+	expectedPauses int
 	running        []*turn
 	changed        chan struct{} // closed at the next change; nil unless somebody waits
 }
@@ -120,8 +121,42 @@ func (g *gate) pause(ctx context.Context) error {
 	return nil
 }
 
+func (g *gate) expectPause() (done func()) {
+	g.change(func() { g.expectedPauses++ })
+	return func() { g.change(func() { g.expectedPauses-- }) }
+}
+
+// stopWritersForPause interrupts the turns that have changed a file once a pause is expected, unless ctx ends
+// first. They get as long as the pause itself would give: one grace for the call, and one for the turn.
+func (g *gate) stopWritersForPause(ctx context.Context) {
+	for g.await(ctx, func() bool { return g.expectedPauses > 0 }) == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(2 * pauseGrace):
+		}
+		g.change(func() {
+			for _, t := range g.running {
+				if t.changedFile && g.expectedPauses > 0 {
+					t.interrupt(errPaused)
+				}
+			}
+		})
+	}
+}
+
+func (g *gate) awaitWriters(ctx context.Context) error {
+	if g.writers.TryAcquire(math.MaxInt32) {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go g.stopWritersForPause(ctx)
+	return g.writers.Acquire(ctx, math.MaxInt32)
+}
+
 func (g *gate) hold(ctx context.Context, save func() error) error {
-	if err := g.writers.Acquire(ctx, math.MaxInt32); err != nil {
+	if err := g.awaitWriters(ctx); err != nil {
 		return fmt.Errorf("a cell has changed files and is still computing; try again once it ends or waits: %w", err)
 	}
 	defer g.writers.Release(math.MaxInt32)

@@ -111,3 +111,24 @@ func TestACellOfASandboxThatEndsIsCutOff(t *testing.T) {
 		}
 	})
 }
+
+func TestASnapshotDoesNotKeepAPauseWaitingForACell(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		r := f.cell()
+		turn := f.turn("cell").writeFile("/a")
+		held := make(chan error, 1)
+		go func() { held <- f.Hold(f.Context(), func() error { return nil }) }()
+		f.ExpectPause()() // one that has failed
+		time.Sleep(time.Minute)
+		check(f.T, turn.ctx.Err())
+
+		defer f.ExpectPause()()
+		began := time.Now()
+		<-turn.ctx.Done()
+		equal(f.T, time.Since(began), 2*pauseGrace)
+		turn.end.Stop = isolatepb.Stop_STOP_INTERRUPTED
+		turn.throw("Interrupted", "").endCell()
+		check(f.T, <-held)
+		r.failed("Interrupted", "paused")
+	})
+}

@@ -136,6 +136,10 @@ func (s *Service) Hold(ctx context.Context, save func() error) error { return s.
 // moment. No turn starts and no call is made until Resume, unless Pause fails.
 func (s *Service) Pause(ctx context.Context) error { return s.gate.pause(ctx) }
 
+// ExpectPause says that a pause may be behind a Hold. Until done is called, Hold interrupts the turns that
+// it waits for, if they take longer than a moment.
+func (s *Service) ExpectPause() (done func()) { return s.gate.expectPause() }
+
 // Resume undoes Pause.
 func (s *Service) Resume() { s.gate.resume() }
 

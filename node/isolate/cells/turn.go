@@ -32,7 +32,7 @@ type turn struct {
 	calls       []*isolatepb.Effect
 	callBytes   int
 	output      backlog
-	changedFile bool // it has a unit of gate.writers
+	changedFile bool // it has a unit of gate.writers; set with gate.mu held
 }
 
 func newTurn(k *kernel, c *cell, events []*isolatepb.Event) *turn {

@@ -16,6 +16,8 @@ const (
 	// generatorStart is that of {"rng": {"state": [624 integers], "index": …}, "gauss_next": …}.
 	generatorStart = "\xa2\x63rng\xa2\x65state\x99\x02\x70"
 	generatorWords = 624
+	// generatorBytes is how much entropy a generator with no seed asks for.
+	generatorBytes = 4 * generatorWords
 	// moduleKey comes before the generator of the module's own functions.
 	moduleKey = "\x66random\xa2\x66module"
 	gaussKey  = "\x6agauss_next"
@@ -26,15 +28,16 @@ const (
 	cborFloat64 = 0xfb
 )
 
-// reseed gives new states to the generators in a dump that code has not seeded, and reports whether there
-// were any. No byte moves. A generator that has never been used has no state, and gets a fresh one later.
+// reseed gives new states to the generators in a dump that may have no seed, and reports whether there
+// were any. Instances cannot be told apart, so that is all of them or none. No byte moves. A generator that
+// has never been used has no state, and gets a fresh one later.
 func reseed(dump []byte, seeding source.Seeding) (changed bool) {
 	for at := 0; ; {
 		found := bytes.Index(dump[at:], []byte(generatorStart))
 		if found < 0 {
 			return changed
 		}
-		isUnseeded := seeding.MakesUnseeded && !seeding.SeedsInstance
+		isUnseeded := seeding.HasUnseeded
 		if bytes.HasSuffix(dump[:at+found], []byte(moduleKey)) {
 			isUnseeded = !seeding.SeedsModule
 		}
