@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -110,7 +111,7 @@ func Probe(ctx context.Context) (version int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, group.Destroy(ctx)) }()
+	defer func() { err = cmp.Or(err, group.Destroy(ctx)) }() // a second error would only repeat the first
 	if err := group.CreateParent(); err != nil {
 		return 0, err
 	}

@@ -18,7 +18,7 @@ const trialName = "skerry-namespaces-trial"
 type Obstacle struct{ Cause, Fix string }
 
 func (o *Obstacle) Error() string {
-	return fmt.Sprintf("this user cannot do without root: %s\n  fix: %s; or run as root, with sudo", o.Cause, o.Fix)
+	return fmt.Sprintf("this does not work without root: %s\n  fix: %s; or run as root, with sudo", o.Cause, o.Fix)
 }
 
 // Check returns an *Obstacle unless this user can make the namespaces that sandboxes need.
@@ -78,9 +78,9 @@ func (h host) explain(failure string) *Obstacle {
 	case h.maxNamespaces == "0":
 		return &Obstacle{"user namespaces are turned off", "run `sudo sysctl user.max_user_namespaces=65536" + lasting}
 	case h.unprivilegedClone == "0":
-		return &Obstacle{"user namespaces are for root alone", "run `sudo sysctl kernel.unprivileged_userns_clone=1" + lasting}
+		return &Obstacle{"only root has user namespaces", "run `sudo sysctl kernel.unprivileged_userns_clone=1" + lasting}
 	case h.hasProcMask:
-		return &Obstacle{"this container hides parts of /proc, and may forbid user namespaces (" + failure + ")", containerFix}
+		return &Obstacle{"this container hides parts of /proc, or forbids user namespaces (" + failure + ")", containerFix}
 	case h.appArmorRestricts == "1":
 		profile := fmt.Sprintf("abi <abi/4.0>, profile skerry %q flags=(unconfined) { userns, }", h.program)
 		return &Obstacle{

@@ -103,7 +103,7 @@ func askHolder(conn *net.UnixConn) (pid int, _ error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	closed := raw.Control(func(fd uintptr) { peer, err = peerOf(int(fd)) })
 	if err := errors.Join(closed, err, conn.SetDeadline(time.Now().Add(2*joinTimeout))); err != nil {
 		return 0, err
 	}
@@ -113,6 +113,10 @@ func askHolder(conn *net.UnixConn) (pid int, _ error) {
 	}
 	_, err = fmt.Fscanln(conn, &pid)
 	return pid, err
+}
+
+func peerOf(conn int) (*unix.Ucred, error) {
+	return unix.GetsockoptUcred(conn, unix.SOL_SOCKET, unix.SO_PEERCRED)
 }
 
 // hold is the holder's whole life. It ends once it is alone in its namespaces.
@@ -149,7 +153,7 @@ func admit() {
 		return // it has gone
 	}
 	defer unix.Close(conn)
-	peer, err := unix.GetsockoptUcred(conn, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	peer, err := peerOf(conn)
 	if err != nil || peer.Uid != 0 { // seen from here, our user is root
 		return
 	}

@@ -25,8 +25,8 @@ func EnterWithManyIDs() error {
 	trial := exec.Command(args[0], append(args[1:], "true")...)
 	if output, err := trial.CombinedOutput(); err != nil {
 		return &Obstacle{
-			Cause: fmt.Sprintf("it has no subordinate IDs (%v: %s)", err, bytes.TrimSpace(output)),
-			Fix:   "install uidmap and util-linux 2.38 or later, and give it 65,536 IDs in /etc/subuid and /etc/subgid",
+			Cause: fmt.Sprintf("this user has no subordinate IDs (%v: %s)", err, bytes.TrimSpace(output)),
+			Fix:   "install uidmap and util-linux 2.38 or later, and give the user 65,536 IDs in /etc/subuid and /etc/subgid",
 		}
 	}
 	err = syscall.Exec(trial.Path, append(append(args, self), os.Args[1:]...), os.Environ())

@@ -173,8 +173,8 @@ func record(cfg Config) (loopback netip.Addr, _ error) {
 	case err != nil:
 		return loopback, fmt.Errorf("reading %s: %w", path, err)
 	case saved.Regions != cfg.Regions || saved.Schedulers != cfg.Schedulers || saved.Nodes > cfg.Nodes:
-		return loopback, fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, which can only gain nodes; "+
-			"use those, or another --dir", cfg.Dir, saved.Regions, saved.Schedulers, saved.Nodes)
+		return loopback, fmt.Errorf("%s holds a world of --regions %d --schedulers %d --nodes %d, "+
+			"which can only gain nodes; use those, or another --dir", cfg.Dir, saved.Regions, saved.Schedulers, saved.Nodes)
 	}
 	return saved.Loopback, writeJSON(path, worldRecord{Format: worldFormat, Size: cfg.Size, Loopback: saved.Loopback})
 }
