@@ -55,7 +55,7 @@ func (in Isolate) serveExport(ctx context.Context, w http.ResponseWriter, _ *htt
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
-	if _, err := io.Copy(w, io.NewSectionReader(spool, 0, size)); err != nil {
+	if _, err := io.Copy(timedWriter{w, newTransfer(w)}, io.NewSectionReader(spool, 0, size)); err != nil {
 		panic(http.ErrAbortHandler)
 	}
 	return nil

@@ -35,6 +35,8 @@ func (in Isolate) serveImport(ctx context.Context, w http.ResponseWriter, req *h
 	if err := readAll(r, contexts, draft); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(req.Context(), timeLimit) // the client's time does not count
+	defer cancel()
 	if err := contexts.Commit(ctx, draft.Commit); err != nil {
 		return err
 	}

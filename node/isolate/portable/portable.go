@@ -45,6 +45,7 @@ func Routes(mux *http.ServeMux, find func(*http.Request) Isolate) {
 		mux.Handle(method+" "+api.IsolateSnapshotPath, cellapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
 			ctx, cancel := context.WithTimeout(r.Context(), timeLimit)
 			defer cancel()
+			r.Body = &timedBody{ReadCloser: r.Body, transfer: newTransfer(w)}
 			err := serve(find(r), ctx, w, r)
 			if err != nil && r.Header.Get("Expect") == "" {
 				_, _ = io.CopyN(io.Discard, r.Body, maxDrainBytes)
