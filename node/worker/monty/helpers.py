@@ -125,6 +125,21 @@ def utf8(encoding: str | None, _skerry_end: int) -> dict[str, Any]:
     return {}
 
 
+# The engine looks for these values in a dump. They are put together here, so that no code has them.
+_seeds: dict[str, bytes] = {}
+
+
+def module_seed(seed: Any, _skerry_seed: int) -> Any:
+    _seeds["module"] = b"" if seed is None else b"\xff" + b"seeded module"
+    return seed
+
+
+def instance_seed(seed: Any, _skerry_seed: int) -> Any:
+    if seed is None:
+        _seeds["instance"] = b"\xff" + b"unseeded instance"
+    return seed
+
+
 class _Environ:
     """Changes variables for good. It has no __setitem__, since that could not call the engine."""
 

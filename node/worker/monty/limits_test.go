@@ -158,11 +158,12 @@ func TestCopiesGetFreshRandomness(t *testing.T) {
 		{"n = None\nrandom.seed(n)\nrandom.random()", "random.random()", true},
 		{"n = 1\nrandom.seed(n)\nr = random.Random(n)", "random.random(), r.random()", false},
 		{"from random import Random\nr = Random('a')\nrandom.random()", "r.random()", false},
+		{"n = 1\nrandom.seed(n)\nrandom.seed(None)\nrandom.random()", "random.random()", true},
 		{"import os", "os.urandom(16)", true},
 		{"random.seed(1)\nrandom.random()", "random.random()", false},
 		{"from random import seed\nseed(1)", "random.random()", false},
 		{"r = random.Random(1)\nrandom.random()", "r.random()", false},
-		{"r = random.Random()\nr.seed(1)", "r.random()", false},
+		{"r = random.Random()\nr.seed(1)", "r.random()", true}, // it cannot be told from another with no seed
 	} {
 		s := newSandbox(t)
 		s.run("import random\n" + c.before)

@@ -16,11 +16,12 @@ const (
 	// generatorStart is that of {"rng": {"state": [624 integers], "index": …}, "gauss_next": …}.
 	generatorStart = "\xa2\x63rng\xa2\x65state\x99\x02\x70"
 	generatorWords = 624
-	// generatorBytes is how much entropy a generator with no seed asks for.
-	generatorBytes = 4 * generatorWords
 	// moduleKey comes before the generator of the module's own functions.
 	moduleKey = "\x66random\xa2\x66module"
 	gaussKey  = "\x6agauss_next"
+	// The helpers keep these, to say what they have seen of seeds.
+	seededModule     = "\xffseeded module"
+	unseededInstance = "\xffunseeded instance"
 
 	cborUint8   = 0x18
 	cborUint16  = 0x19
@@ -32,14 +33,20 @@ const (
 // were any. Instances cannot be told apart, so that is all of them or none. No byte moves. A generator that
 // has never been used has no state, and gets a fresh one later.
 func reseed(dump []byte, seeding source.Seeding) (changed bool) {
+	if !bytes.Contains(dump, []byte(generatorStart)) {
+		return false
+	}
+	hasUnseeded := seeding.MakesUnseeded || bytes.Contains(dump, []byte(unseededInstance))
+	isModuleSeeded := seeding.Module == source.Given ||
+		seeding.Module == source.NotedByHelpers && bytes.Contains(dump, []byte(seededModule))
 	for at := 0; ; {
 		found := bytes.Index(dump[at:], []byte(generatorStart))
 		if found < 0 {
 			return changed
 		}
-		isUnseeded := seeding.HasUnseeded
+		isUnseeded := hasUnseeded
 		if bytes.HasSuffix(dump[:at+found], []byte(moduleKey)) {
-			isUnseeded = !seeding.SeedsModule
+			isUnseeded = !isModuleSeeded
 		}
 		at += found + len(generatorStart)
 		if isUnseeded {

@@ -42,9 +42,6 @@ func (t *turn) systemCall(call *montypb.SystemCall, r *reply) *montypb.Outcome {
 		if kind.Entropy.Size > uint64(t.process.memoryBytes) {
 			return raises(memoryError, "")
 		}
-		if kind.Entropy.Size == generatorBytes {
-			t.state.Seeding = t.state.Seeding.AfterEntropy()
-		}
 		entropy := make([]byte, kind.Entropy.Size)
 		rand.Read(entropy)
 		return returns(r.bytes(entropy))

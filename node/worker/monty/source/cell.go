@@ -49,11 +49,12 @@ func Prepare(code string) (Cell, error) {
 	if err := t.checkMethods(); err != nil {
 		return Cell{}, err
 	}
-	edits := slices.Concat(t.toolErrorEdits(), t.environEdits(), t.idiomEdits())
+	seeding, seedEdits := t.seeding(true)
+	edits := slices.Concat(t.toolErrorEdits(), t.environEdits(), t.idiomEdits(), seedEdits)
 	cell := Cell{
 		NeedsHelpers: len(edits) > 0 || t.mentions("ToolError") || t.mentions("display"),
 		HasFunctions: t.mentions("def") || t.mentions("lambda"),
-		Seeding:      t.seeding(),
+		Seeding:      seeding,
 	}
 	if start, found := t.lastExpression(); found {
 		end := int32(len(t.code))
@@ -77,7 +78,8 @@ func PrepareModule(code string) (string, Seeding, error) {
 	if err != nil {
 		return "", Seeding{}, err
 	}
-	return t.code, t.seeding(), t.checkMethods()
+	seeding, _ := t.seeding(false)
+	return t.code, seeding, t.checkMethods()
 }
 
 // LineEnds makes each line end in "\n".
@@ -115,6 +117,7 @@ var (
 	errorViews = regexp.MustCompile(`_skerry\.view\(([^)]*)\)`)
 	otherEdits = strings.NewReplacer(beforeValue, "", caughtClass, "ToolError",
 		beforeBound, "", beforeUnbound, "", afterMethod, "", beforeEncoding, "", afterEncoding, "",
+		beforeModuleSeed, "", beforeInstanceSeed, "", afterSeed, "",
 		environSave, "", environDraft, "os.environ", environ, "os.environ", Helpers+".", "")
 )
 
