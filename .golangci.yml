@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, firecracker, soak]
+  build-tags: [e2e, firecracker, soak, stockhost]
   timeout: 10m
 linters:
   default: standard

@@ -51,6 +51,7 @@ FOR_E2E   := $(FOR_BUILD) sdks frameworks mcp piston-clients registry seaweedfs 
 .PHONY: host qemu buildah chromium ssh console-tools xterm parts seed wheel go-deps skerry guest gvisor kernel image
 .PHONY: $(EXTRAS) engines libc isolates lab-qemu firefox desktop-sdk rclone workerd
 .PHONY: demo-sdk sdks frameworks suites mcp piston-clients registry languages seaweedfs promtool old-release
+.PHONY: test-host stock-host small-image sdk-wheels old-package
 
 build:
 	@+$(TOGETHER) $(FOR_BUILD) $(EXTRAS)
@@ -109,6 +110,12 @@ gpu-kit:
 	@+$(TOGETHER) skerry guest gvisor
 	@$(CACHED) tools/toolchain/ipython $(TOOLS)/ipython
 	tools/test/gpu/build.sh $(GPU_KIT) $(TOOLS)/ipython
+
+# Needs FIRECRACKER_BIN and JAILER_BIN for its microVMs. RUN chooses some of its tests. See docs/install.md.
+test-host: dist
+	@+$(TOGETHER) kernel small-image qemu stock-host sdk-wheels $(if $(FIRECRACKER_BIN),lab-qemu)
+	@$(MAKE) --no-print-directory old-package
+	go test -tags stockhost -count=1 -timeout 0 -v -run '$(RUN)' ./tools/test/stockhost $(FLAGS)
 
 lint:
 	@+$(TOGETHER) --output-sync=target lint-go cross lint-python lint-console
@@ -271,6 +278,15 @@ $(EXTRAS): image-%: image
 # Release 33eca20, from which the longest tests upgrade.
 old-release: host
 	@$(CACHED) tools/toolchain/old-release $(TOOLS)/old-release
+
+old-package: host
+	@$(CACHED) tools/toolchain/old-package $(TOOLS)/old-package
+
+small-image: image
+	@BASE_IMAGE=$(LIB)/image $(CACHED) tools/toolchain/small-image $(TOOLS)/small-image
+
+stock-host sdk-wheels: host
+	@$(CACHED) tools/toolchain/$@ $(TOOLS)/$@
 
 golangci-lint: go-deps
 	@$(NICE) $(CACHED) tools/toolchain/lint $(TOOLS)/lint
