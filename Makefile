@@ -143,10 +143,13 @@ lint-console: console-tools js-sdk
 # When a voter's address changes, hashicorp/raft reads that voter's unchanged ID without its
 # lock. So the test of such a change runs without the race detector.
 RACY := '^TestASchedulerMovesToAnotherAddress$$'
+# The JavaScript engine has one thread, and the detector makes its tests many times slower.
+ENGINE := skerry.dev/skerry/node/worker/quickjs
 unit:
 	@+$(TOGETHER) $(FOR_UNIT)
-	CGO_ENABLED=1 go test -race -skip $(RACY) $(PACKAGES)
+	CGO_ENABLED=1 go test -race -skip $(RACY) $$(go list $(PACKAGES) | grep -vx $(ENGINE))
 	go test -run $(RACY) ./tools/server/servercmd
+	go test $(ENGINE)
 	cd sdk/js && npm test --silent
 
 SHORT := -short

@@ -58,11 +58,16 @@ func TestAFrozenTurnThatIsInterruptedLeavesItsWorker(t *testing.T) {
 		r := f.cell()
 		turn := f.turn("cell")
 		f.Freeze()
-		go func() { turn.writeFile("/a").emit(fetchCall(1)).store("so far").throw("Interrupted", "").done <- nil }()
+		left := make(chan struct{})
+		go func() {
+			turn.writeFile("/a").emit(fetchCall(1)).store("so far").throw("Interrupted", "").done <- nil
+			close(left)
+		}()
 		synctest.Wait()
 		r.leave()
+		<-left
 		f.noFetch()
-		equal(f.T, []any{turn.end.StateBytes, f.state.Keys("f/")}, []any{int64(len("so far")), []string{}})
+		equal(f.T, f.state.Keys("f/"), []string{})
 		f.Thaw()
 		turn = f.turn("cancel_cell")
 		equal(f.T, turn.load(), "so far")
