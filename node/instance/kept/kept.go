@@ -97,7 +97,9 @@ func (s *Set) Installed() *nodepb.Images { return s.installed }
 // PlatformOf describes a runtime on this host.
 func PlatformOf(rt machine.Runtime) *nodepb.Platform {
 	info := rt.Info()
-	return &nodepb.Platform{Runtime: info.Name, Version: info.Version, Cpu: machine.HostCPU(), CpuFeatures: info.CPUFeatures}
+	return &nodepb.Platform{
+		Runtime: info.Name, Version: info.Version, Cpu: machine.HostCPU(), CpuFeatures: info.CPUFeatures,
+	}
 }
 
 // installedNeeds is what a snapshot of a new machine needs.

@@ -140,7 +140,7 @@ func runBench(
 	if err != nil {
 		return nil, err
 	}
-	if choice.Kit.ExtraImages, err = assets.Find().ExtraImages(); err != nil {
+	if choice.ExtraImages, err = assets.Find().ExtraImages(); err != nil {
 		return nil, err
 	}
 	if cfg.Lab, err = bare.Open(choice.Kit, filepath.Join(dir, "lab")); err != nil {
