@@ -38,6 +38,9 @@ func OpenView(layers []string) (*View, error) {
 	}
 	defer stack.Close()
 	index, err := os.OpenFile(filepath.Dir(layers[0]), os.O_RDWR|unix.O_TMPFILE, 0o400)
+	if errors.Is(err, unix.EOPNOTSUPP) { // as on an overlay before Linux 6.10
+		return nil, fmt.Errorf("%w: %w", ErrNoView, err)
+	}
 	if err != nil {
 		return nil, err
 	}

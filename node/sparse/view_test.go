@@ -88,3 +88,15 @@ func TestPartOfABlockHasNoView(t *testing.T) {
 		t.Errorf("got %v, want %v", err, ErrNoView)
 	}
 }
+
+func TestAFilesystemWithNoUnnamedFilesHasNoViews(t *testing.T) {
+	need.Root(t)
+	layers, _ := randomLayers(t, 1, 2)
+	lowest, err := os.Open(layers[0])
+	check(t, err)
+	defer lowest.Close()
+	layers[0] = fmt.Sprint("/proc/self/fd/", lowest.Fd()) // procfs is such a filesystem
+	if _, err := OpenView(layers); !errors.Is(err, ErrNoView) {
+		t.Errorf("got %v", err)
+	}
+}
