@@ -53,7 +53,7 @@ func (t *turn) startCell(in *isolatepb.Cell) error {
 
 // prepare does all that has to come before a cell's own code, and returns that.
 func (t *turn) prepare(in *isolatepb.Cell) (*montypb.Feed, error) {
-	code, err := source.Prepare(in.Code)
+	code, err := source.Prepare(in.Code, t.state.Environ)
 	if err != nil {
 		return nil, refusal(err)
 	}
@@ -62,6 +62,10 @@ func (t *turn) prepare(in *isolatepb.Cell) (*montypb.Feed, error) {
 			return nil, err
 		}
 	}
+	if err := t.saveEnviron(); err != nil { // which gets this cell's own variables
+		return nil, err
+	}
+	t.state.Environ = code.Environ
 	feed := &montypb.Feed{Code: code.Code}
 	if feed.Code == "" {
 		feed.Code = "pass" // Monty gives an empty feed no number
@@ -90,6 +94,15 @@ func (t *turn) importHelpers() error {
 	})
 	_, err := t.evaluate(r.toFeed(importHelpers, functions))
 	t.state.HasHelpers = err == nil
+	return err
+}
+
+// saveEnviron makes the variables agree with the dictionary that code may hold for os.environ.
+func (t *turn) saveEnviron() error {
+	if !t.state.Environ.IsShared {
+		return nil
+	}
+	_, err := t.evaluate(&montypb.Feed{Code: source.SaveEnviron})
 	return err
 }
 
@@ -137,6 +150,12 @@ func (t *turn) stopCell() error {
 // endCell takes what the cell has ended with. It passes on any error that is not raised.
 func (t *turn) endCell(cause error) error {
 	var failure raised
+	if cause == nil || errors.As(cause, &failure) {
+		// The cell's own exception comes before one about a variable.
+		if err := t.saveEnviron(); err != nil && (cause == nil || !errors.As(err, &failure)) {
+			cause = err
+		}
+	}
 	if errors.As(cause, &failure) {
 		cause = t.output.emit(&isolatepb.Effect{Kind: &isolatepb.Effect_Error{Error: t.describe(failure.exception)}})
 	}

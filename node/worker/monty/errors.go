@@ -50,7 +50,8 @@ func crashed(cause string) error {
 // refusal is for an error of the package source.
 func refusal(err error) error {
 	class := "SyntaxError"
-	if _, isIgnored := errors.AsType[*source.IgnoredMethodError](err); isIgnored {
+	_, isIgnored := errors.AsType[*source.IgnoredMethodError](err)
+	if _, isLost := errors.AsType[*source.LostChangeError](err); isIgnored || isLost {
 		class = "NotImplementedError"
 	}
 	return raised{&montypb.Exception{Class: class, Message: err.Error()}}

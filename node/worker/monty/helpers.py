@@ -141,39 +141,53 @@ def instance_seed(seed: Any, _skerry_seed: int) -> Any:
 
 
 class _Environ:
-    """Changes variables for good. It has no __setitem__, since that could not call the engine."""
+    """Keeps the one dictionary that stands for os.environ. A __setitem__ could not call the engine."""
 
     def __init__(self) -> None:
-        self._draft: dict[str, str] = {}
+        self._shared: dict[str, str] = {}
+        self._saved: dict[str, str] = {}
 
-    def draft(self) -> dict[str, str]:
-        self._draft = dict(os.environ)
-        return self._draft
+    def shared(self) -> dict[str, str]:
+        self.save()
+        return self._shared
 
     def save(self) -> None:
-        old = os.environ
-        self.update({name: value for name, value in self._draft.items() if value != old.get(name)})
+        try:
+            for name in self._saved:
+                if name not in self._shared:
+                    host["set_variable"](name, None)
+            for name, value in self._shared.items():
+                for text in name, value:
+                    if not _isinstance(text, str):
+                        raise TypeError(f"str expected, not {type(text).__name__}")
+                if value != self._saved.get(name):
+                    host["set_variable"](name, value)
+        finally:
+            self._saved = dict(os.environ)
+            if self._shared != self._saved:
+                self._shared.clear()
+                self._shared.update(self._saved)
+
+    def getenv(self, key: str, default: Any = None) -> Any:
+        return self.shared().get(key, default)
 
     def update(self, *others: Any, **named: str) -> None:
-        for name, value in dict(*others, **named).items():
-            for text in name, value:
-                if not _isinstance(text, str):
-                    raise TypeError(f"str expected, not {type(text).__name__}")
-            host["set_variable"](name, value)
+        self.shared().update(dict(*others, **named))
+        self.save()
 
     def setdefault(self, name: str, value: str) -> str:
-        if name not in os.environ:
-            self.update({name: value})
-        return os.environ[name]
+        value = self.shared().setdefault(name, value)
+        self.save()
+        return value
 
     def pop(self, name: str, *fallback: Any) -> Any:
-        value = os.environ.pop(name, *fallback)
-        host["set_variable"](name, None)
+        value = self.shared().pop(name, *fallback)
+        self.save()
         return value
 
     def clear(self) -> None:
-        for name in os.environ:
-            host["set_variable"](name, None)
+        self.shared().clear()
+        self.save()
 
 
 environ = _Environ()

@@ -25,6 +25,7 @@ type state struct {
 	// Variables are those that code has set, or with nil removed.
 	Variables map[string]*string `json:"variables,omitempty"`
 	Seeding   source.Seeding     `json:"seeding,omitzero"`
+	Environ   source.Environ     `json:"environ,omitzero"`
 	// Unread are the last files that have been opened as text, and not yet read.
 	Unread []string `json:"unread,omitempty"`
 	// ToolCalls is how many there have been, and so the ID of the last.

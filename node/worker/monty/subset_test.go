@@ -148,5 +148,4 @@ func TestTheSubsetDiffers(t *testing.T) {
 	s := newSandbox(t)
 	s.expect("type(x for x in 'a')", "<class 'list'>")
 	s.expect("import asyncio\nasync def f(): print('ran')\ntask = asyncio.create_task(f())", "")
-	s.expect("import os\nalias = os.environ\nalias['A'] = 'a'\nos.getenv('A')", "")
 }

@@ -29,6 +29,8 @@ type Cell struct {
 	// Scopes tell the parts of Code that are async.
 	Scopes  Scopes
 	Seeding Seeding
+	// Environ is that of the context, with this cell.
+	Environ Environ
 }
 
 // An edit replaces some bytes of the code.
@@ -38,23 +40,25 @@ type edit struct {
 }
 
 // Prepare edits a cell's code. It leaves code that cannot be valid for Monty to refuse.
-func Prepare(code string) (Cell, error) {
+func Prepare(code string, before Environ) (Cell, error) {
 	t, err := scan(dedent(normalize(code)))
 	if err != nil {
 		return Cell{}, err
 	}
 	if t.isBroken {
-		return Cell{Code: t.code}, nil
+		return Cell{Code: t.code, Environ: before}, nil
 	}
 	if err := t.checkMethods(); err != nil {
 		return Cell{}, err
 	}
 	seeding, seedEdits := t.seeding(true)
-	edits := slices.Concat(t.toolErrorEdits(), t.environEdits(), t.idiomEdits(), seedEdits)
+	after, environEdits := t.environEdits(before)
+	edits := slices.Concat(t.toolErrorEdits(), environEdits, t.idiomEdits(), seedEdits)
 	cell := Cell{
 		NeedsHelpers: len(edits) > 0 || t.mentions("ToolError") || t.mentions("display"),
 		HasFunctions: t.mentions("def") || t.mentions("lambda"),
 		Seeding:      seeding,
+		Environ:      after,
 	}
 	if start, found := t.lastExpression(); found {
 		end := int32(len(t.code))
@@ -79,7 +83,7 @@ func PrepareModule(code string) (string, Seeding, error) {
 		return "", Seeding{}, err
 	}
 	seeding, _ := t.seeding(false)
-	return t.code, seeding, t.checkMethods()
+	return t.code, seeding, cmp.Or(t.checkMethods(), t.checkEnviron())
 }
 
 // LineEnds makes each line end in "\n".
@@ -118,7 +122,7 @@ var (
 	otherEdits = strings.NewReplacer(beforeValue, "", caughtClass, "ToolError",
 		beforeBound, "", beforeUnbound, "", afterMethod, "", beforeEncoding, "", afterEncoding, "",
 		beforeModuleSeed, "", beforeInstanceSeed, "", afterSeed, "",
-		environSave, "", environDraft, "os.environ", environ, "os.environ", Helpers+".", "")
+		environSave, "", environShared, "os.environ", getenv, "os.getenv", environ, "os.environ", Helpers+".", "")
 )
 
 // Original undoes the edits in a line, for a traceback.

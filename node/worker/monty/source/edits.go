@@ -2,12 +2,7 @@ package source
 
 import "slices"
 
-const (
-	caughtClass  = Helpers + ".caught()"
-	environ      = Helpers + ".environ"
-	environDraft = environ + ".draft()"
-	environSave  = "; " + environ + ".save()"
-)
+const caughtClass = Helpers + ".caught()"
 
 // replace returns an edit of the tokens from first to last.
 func (t *text) replace(first, last int, with string) edit {
@@ -41,34 +36,4 @@ func (t *text) toolErrorEdits() (edits []edit) {
 		}
 	}
 	return edits
-}
-
-// environEdits make changes to os.environ last. Monty gives a new dictionary at each use.
-func (t *text) environEdits() (edits []edit) {
-	for i := range t.tokens {
-		if !t.has(i, "os", ".", "environ") || t.word(i-1) == "." {
-			continue
-		}
-		switch {
-		case t.word(i+3) == "." && slices.Contains([]string{"update", "setdefault", "pop", "clear"}, t.word(i+4)):
-			edits = append(edits, t.replace(i, i+2, environ))
-		case t.word(i+3) == "[" && t.isAssignment(t.closing(i+3)+1):
-			end := t.statementEnd(i)
-			edits = append(edits, t.replace(i, i+2, environDraft), edit{end, end, environSave})
-		}
-	}
-	return edits
-}
-
-// isAssignment reports whether the operator at i is one that assigns a string.
-func (t *text) isAssignment(i int) bool {
-	return (t.word(i) == "=" || t.has(i, "+", "=")) && t.tokens[i].depth == 0
-}
-
-// statementEnd returns the offset at which the simple statement with the token at i ends.
-func (t *text) statementEnd(i int) int32 {
-	for i+1 < len(t.tokens) && t.tokens[i+1].indent < 0 && t.word(i+1) != ";" {
-		i++
-	}
-	return t.tokens[i].end
 }

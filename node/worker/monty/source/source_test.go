@@ -20,7 +20,7 @@ func TestLastExpression(t *testing.T) {
 		if strings.Contains(marked, "§") {
 			want = strings.Replace(marked, "§", beforeValue, 1) + afterValue
 		}
-		cell, err := Prepare(strings.Replace(marked, "§", "", 1))
+		cell, err := Prepare(strings.Replace(marked, "§", "", 1), Environ{})
 		if err != nil || cell.Code != want {
 			t.Errorf("%q became %q, %v", marked, cell.Code, err)
 		}
@@ -34,7 +34,7 @@ func TestScopes(t *testing.T) {
 		"async def f(a=1):\n  def g(): plain()\n  [awaited() for _ in a]\n  x = (lambda a, b: plain(1, 2), awaited())",
 		"class A:\n  async def f(self): awaited()\n  def g(self): plain()\n'await'; plain()  # await",
 	} {
-		cell, _ := Prepare(code)
+		cell, _ := Prepare(code, Environ{})
 		for at := range cell.Code {
 			rest := cell.Code[at:]
 			isAsync := cell.Scopes.IsAsync(int32(at))
@@ -50,7 +50,7 @@ func TestEditsLeaveOtherCodeAlone(t *testing.T) {
 		"x = os.environ['A']", "x = os.environ['A'] == 'a'", "x = my.os.environ.pop('A')", "x = 'os.environ.pop()'",
 		"x = e.name", "try: pass\nexcept A as e: x = f.e.name, e.args", "x = isinstance(a, B)",
 	} {
-		if cell, _ := Prepare(code); cell.Code != code || cell.NeedsHelpers {
+		if cell, _ := Prepare(code, Environ{}); cell.Code != code || cell.NeedsHelpers {
 			t.Errorf("%q became %q", code, cell.Code)
 		}
 	}
@@ -63,7 +63,7 @@ func FuzzEditsCanBeUndone(f *testing.F) {
 	f.Add("max(d, key=d.get), map(str.strip, next(x for x in p.read_text(encoding=hasattr(a, b)))), map(), next()")
 	f.Add("sorted(key=), a.read_text(encoding=), map(os.environ.pop), next(())")
 	f.Fuzz(func(t *testing.T, code string) {
-		cell, err := Prepare(code)
+		cell, err := Prepare(code, Environ{})
 		if err != nil || strings.Contains(code, Helpers) {
 			return
 		}
