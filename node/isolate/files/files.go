@@ -69,7 +69,7 @@ type FS struct {
 // New returns the files in a state, which may take diskBytes. It reads nothing yet.
 func New(s *state.State, diskBytes int64) *FS {
 	f := &FS{state: s, limit: limitFor(diskBytes)}
-	f.watchers.Book = func() fileapi.Booking { return f.book() }
+	f.watchers.Book = func() fileapi.Booking { return callsBudget.Book(&f.calls) }
 	return f
 }
 

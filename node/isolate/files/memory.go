@@ -35,14 +35,12 @@ var callsBudget = booking.Budget{
 	ErrAgentFull: fmt.Errorf("%w for file calls on the sandbox's node; try again, or ask for fewer files", ErrNoMemory),
 }
 
-func (f *FS) book() *booking.Booking { return callsBudget.Book(&f.calls) }
-
 type bookingKey struct{}
 
 // withBooking gives each request a booking, which lasts until its answer has been read.
 func withBooking(next http.Handler, find func(context.Context) *FS) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		memory := find(r.Context()).book()
+		memory := callsBudget.Book(&find(r.Context()).calls)
 		defer memory.Release()
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), bookingKey{}, memory)))
 	}

@@ -53,7 +53,7 @@ func TestListingsAndEventsAreBooked(t *testing.T) {
 	_, err := in.filesystem.CreateWatcher(in.Context(), watch)
 	in.check(err)
 	in.writeMany(10)
-	others := in.files.book()
+	others := callsBudget.Book(&in.files.calls)
 	in.check(others.Add(maxCallsBytes / 2))
 	in.equal(callsBudget.Held() > maxCallsBytes/2, true)
 	_ = others.Add(maxCallsBytes / 2)

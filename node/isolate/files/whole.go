@@ -60,7 +60,7 @@ type Draft struct {
 
 // NewDraft returns one with the directories of a new isolate. Call Commit or Discard.
 func (f *FS) NewDraft() *Draft {
-	d := &Draft{files: f, versions: map[string]*version{}, memory: f.book()}
+	d := &Draft{files: f, versions: map[string]*version{}, memory: callsBudget.Book(&f.calls)}
 	for dir, owner := range firstDirs {
 		d.put(&version{Path: []byte(dir), IsDir: true, Owner: owner})
 	}

@@ -62,8 +62,10 @@ func (t *turn) prepare(in *isolatepb.Cell) (*montypb.Feed, error) {
 			return nil, err
 		}
 	}
-	if err := t.saveEnviron(); err != nil { // which gets this cell's own variables
-		return nil, err
+	if t.state.Environ.IsShared { // so that it has this cell's own variables
+		if _, err := t.evaluate(&montypb.Feed{Code: source.SaveEnviron}); err != nil {
+			return nil, err
+		}
 	}
 	t.state.Environ = code.Environ
 	feed := &montypb.Feed{Code: code.Code}
@@ -94,15 +96,6 @@ func (t *turn) importHelpers() error {
 	})
 	_, err := t.evaluate(r.toFeed(importHelpers, functions))
 	t.state.HasHelpers = err == nil
-	return err
-}
-
-// saveEnviron makes the variables agree with the dictionary that code may hold for os.environ.
-func (t *turn) saveEnviron() error {
-	if !t.state.Environ.IsShared {
-		return nil
-	}
-	_, err := t.evaluate(&montypb.Feed{Code: source.SaveEnviron})
 	return err
 }
 
@@ -150,9 +143,10 @@ func (t *turn) stopCell() error {
 // endCell takes what the cell has ended with. It passes on any error that is not raised.
 func (t *turn) endCell(cause error) error {
 	var failure raised
-	if cause == nil || errors.As(cause, &failure) {
+	if t.state.Environ.IsShared && (cause == nil || errors.As(cause, &failure)) {
+		_, err := t.evaluate(&montypb.Feed{Code: source.SaveEnviron})
 		// The cell's own exception comes before one about a variable.
-		if err := t.saveEnviron(); err != nil && (cause == nil || !errors.As(err, &failure)) {
+		if err != nil && (cause == nil || !errors.As(err, &failure)) {
 			cause = err
 		}
 	}
