@@ -184,6 +184,16 @@ func (r *Runner) build(t *directorypb.OwnTemplate, b *directorypb.Build) {
 	}
 }
 
+// awaitInputs returns once the store has the images that a build reads.
+func (r *Runner) awaitInputs(b *directorypb.Build) error {
+	for _, image := range b.Inputs() {
+		if err := r.images.Await(r.term.Context(), image); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // awaitOutcome returns nil if the build has been cancelled, or the term is over.
 func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) *directorypb.Outcome {
 	ctx := r.term.Context()
@@ -197,10 +207,15 @@ func (r *Runner) awaitOutcome(t *directorypb.OwnTemplate, b *directorypb.Build) 
 			_, _ = r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
 			return nil
 		}
-		for _, image := range b.Inputs() {
-			if err := r.images.Await(ctx, image); err != nil && !r.term.IsOver() {
-				return &directorypb.Outcome{Failure: fmt.Sprintf("a template that it reads: %v", err), FailedStep: "base"}
-			}
+		// Only nodes read the store. Until the build's has reported, an image may only seem to be missing.
+		hasReported := r.nodes.HasStore(r.nodes.Fleet.Node(b.Node))
+		switch err := r.awaitInputs(b); {
+		case err == nil || r.term.IsOver():
+		case hasReported:
+			return &directorypb.Outcome{Failure: fmt.Sprintf("a template that it reads: %v", err), FailedStep: "base"}
+		default:
+			r.term.Sleep(term.Tick)
+			continue
 		}
 		reply, err := r.nodes.Send(ctx, b.Node, command, nodes.SlowTimeout)
 		switch {

@@ -38,27 +38,16 @@ func (w world) fails(prepare func(*exec.Cmd), args ...string) string {
 func TestBadStarts(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {
-		t.Skip("dropping privileges needs root")
+		t.Skip("it checks what root is told; TestWithoutRoot has the same for a user")
 	}
 	w := world{t, &deployment{dir: filepath.Join(t.TempDir(), "world")}}
 	w.contains(w.skerry("doctor", "--json"), `"ok": true`, "ran Python")
 
-	self, err := os.Open(program)
-	w.check(err)
-	defer self.Close()
-	asNobody := func(cmd *exec.Cmd) {
-		// The checkout may be closed to that user.
-		cmd.Path = "/proc/self/fd/3"
-		cmd.ExtraFiles = []*os.File{self}
-		cmd.Dir = "/"
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-	}
 	withoutFiles := func(cmd *exec.Cmd) {
 		cmd.Env = append(cmd.Env, "SKERRY_LIB="+t.TempDir(), "SKERRY_ASSETS="+t.TempDir())
 	}
 	dev := []string{"dev", "--dir", w.dir, "--listen=127.0.0.1:0", "--runtime=gvisor"}
 	for _, args := range [][]string{{"doctor"}, {"doctor", "--json"}, dev, {"serve", "--dir", w.dir}} {
-		w.contains(w.fails(asNobody, args...), "need root", "sudo")
 		w.contains(w.fails(withoutFiles, args...), "not installed", "skerry setup", "make build")
 	}
 
