@@ -131,7 +131,9 @@ func testServeWithoutRoot(w world) {
 
 	// The next agent joins the namespaces of one that was killed.
 	w.check(w.cmd.Process.Kill())
-	<-w.done
+	if err := <-w.done; err == nil {
+		w.Fatal("the agent has ended in order, though it was killed")
+	}
 	w.check(os.Remove(filepath.Join(w.dir, "env")))
 	nodeDir := filepath.Join(w.dir, "node")
 	w.contains(w.refusal(exec.Command(program, "node", "purge", "--dir", nodeDir)), "ordinary user")
