@@ -92,8 +92,8 @@ func (c *creation) try(ctx context.Context) (Outcome, error) {
 		return c.connect(ctx, record.Id)
 	}
 
-	if forgotten := c.registry.searchRegions(ctx, c.name); forgotten != "" {
-		holder, err := c.swap(ctx, forgotten)
+	if forgotten := c.registry.searchRegions(ctx, c.name); forgotten != nil {
+		holder, err := c.swap(ctx, forgotten.Id)
 		if err != nil {
 			return Outcome{}, err
 		}

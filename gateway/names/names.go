@@ -63,8 +63,8 @@ func (r *Registry) Resolve(ctx context.Context, tenant, text string) (string, er
 	if record.Id != "" {
 		return record.Id, nil
 	}
-	if id := r.searchRegions(ctx, n); id != "" {
-		return id, nil
+	if found := r.searchRegions(ctx, n); found != nil {
+		return found.Id, nil
 	}
 	return text, nil
 }
@@ -75,7 +75,8 @@ type name struct{ tenant, text string }
 func (n name) key() string { return directorypb.NameKey(n.tenant, n.text) }
 
 // find reads a name's record. While the federation cannot be reached, a region that has the sandbox
-// stands in for it.
+// stands in for it, unless that is durable. A failover confirms a durable sandbox, even one whose
+// create has lost the name to another.
 func (r *Registry) find(
 	ctx context.Context, n name, req *directorypb.FindNameRequest,
 ) (*directorypb.FindNameResponse, error) {
@@ -83,8 +84,8 @@ func (r *Registry) find(
 	defer cancel()
 	record, err := r.Federation.FindName(briefly, req)
 	if errors.Is(err, directory.ErrUnreachable) {
-		if id := r.searchRegions(ctx, n); id != "" {
-			return &directorypb.FindNameResponse{Id: id}, nil
+		if found := r.searchRegions(ctx, n); found != nil && !found.Durable() {
+			return &directorypb.FindNameResponse{Id: found.Id}, nil
 		}
 		record, err = r.Federation.FindName(ctx, req)
 	}
@@ -103,9 +104,9 @@ func (n name) explain(err error) error {
 	return api.Errorf(http.StatusServiceUnavailable, "the name %q: %s", n.text, failure.Message(err))
 }
 
-// searchRegions returns the ID of a confirmed sandbox with the name, or "" if no region that answers has
+// searchRegions returns a confirmed sandbox with the name, or nil if no region that answers has
 // one. This also finds a sandbox that the federation has forgotten, by being restored from a backup.
-func (r *Registry) searchRegions(ctx context.Context, n name) string {
+func (r *Registry) searchRegions(ctx context.Context, n name) *schedulerpb.Sandbox {
 	ctx, cancel := context.WithTimeout(ctx, router.AskTimeout)
 	defer cancel()
 	regions := slices.DeleteFunc(r.Router.RegionsOf(n.tenant), (*router.Region).Absent)
@@ -121,7 +122,7 @@ func (r *Registry) searchRegions(ctx context.Context, n name) string {
 		found = append(found, page.GetSandboxes()...)
 	}
 	if len(found) == 0 {
-		return ""
+		return nil
 	}
-	return slices.MinFunc(found, schedulerpb.CompareStart).Id
+	return slices.MinFunc(found, schedulerpb.CompareStart)
 }
